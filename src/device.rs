@@ -31,12 +31,23 @@ pub struct Info {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Adapter {
+    /// Its place among the machine's adapters, hardware first. `PPO_CORE_GPU` takes it.
+    pub index: usize,
     /// The driver's name for it.
     pub name: String,
     /// The graphics API: `vulkan`, `metal` or `dx12`.
     pub backend: String,
+    /// The driver's name and version, as far as it tells them.
+    pub driver: String,
     /// It runs on the CPU: its results count, its speed does not.
     pub software: bool,
+}
+
+#[cfg(feature = "gpu")]
+impl Adapter {
+    pub(crate) fn label(&self) -> String {
+        format!("{} ({}, {})", self.index, self.name, self.backend)
+    }
 }
 
 /// Describes this machine. It opens the GPU adapter, if there is one.
@@ -59,11 +70,12 @@ pub(crate) fn no_gpu() -> crate::Error {
 
 /// Runs a plan with the calling module's `cpu::$run` or `gpu::$run`, and then, if either met a bad
 /// value, has the plan's `find_fault` name it. `$inputs` names the arrays that can cause an overflow.
+/// Sums come as a [`Later`](crate::later::Later).
 macro_rules! execute {
     ($device:expr, $inputs:expr, $run:ident($plan:expr $(, $argument:expr)*)) => {{
         let (plan, alarm) = ($plan, $crate::fault::Alarm::default());
         let result = match $device {
-            $crate::Device::Cpu => cpu::$run(plan, &alarm $(, $argument)*),
+            $crate::Device::Cpu => cpu::$run(plan, &alarm $(, $argument)*).map(Into::into),
             #[cfg(feature = "gpu")]
             $crate::Device::Gpu => $crate::gpu::Job::run(&alarm, |job| gpu::$run(plan, job $(, $argument)*)),
             #[cfg(not(feature = "gpu"))]

@@ -28,8 +28,11 @@ mod cpu;
 mod device;
 mod error;
 mod fault;
+// Resident arrays have no Rust API yet, so only the extension uses all of it.
 #[cfg(feature = "gpu")]
+#[cfg_attr(not(feature = "python"), allow(dead_code))]
 mod gpu;
+mod later;
 // The trainer has no Rust API yet, so only the extension and the tests build it.
 #[cfg(any(feature = "python", test))]
 mod learner;

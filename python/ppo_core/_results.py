@@ -1,7 +1,8 @@
 """What the kernels return. A field that is added needs a default, so that older pickles have it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,30 @@ def public(cls: _Class) -> _Class:
     """Make pickles name the class by its public path, which will not move."""
     cls.__module__ = "ppo_core"
     return cls
+
+
+class _Deferrable:
+    """A result whose scalars may still be on the GPU. The first that is asked for reads them all."""
+
+    @classmethod
+    def _deferred(cls, arrays: dict[str, Any], read: Callable[[], dict[str, Any]]) -> "_Deferrable":
+        result = object.__new__(cls)
+        vars(result).update(arrays, _read=read)
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self)
+        if read := state.get("_read"):
+            state.update(read())
+            state.pop("_read", None)
+        return state
+
+    if not TYPE_CHECKING:  # which would take it for leave to read any attribute
+
+        def __getattr__(self, name):
+            if name in self.__dataclass_fields__ and name in (state := self.__getstate__()):
+                return state[name]
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
 @public
@@ -33,7 +58,7 @@ class LogProbs(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _PolicyStats:
+class _PolicyStats(_Deferrable):
     loss: float
     approx_kl: float
     """The mean of `ratio - 1 - log(ratio)`, for token ratios."""
@@ -81,7 +106,7 @@ class CategoricalPolicyLoss(_PolicyStats):
 
 @public
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ValueLoss:
+class ValueLoss(_Deferrable):
     """A value loss and its gradient by the values."""
 
     loss: float
@@ -111,7 +136,7 @@ class ValueStats:
 
 @public
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ImportanceWeights:
+class ImportanceWeights(_Deferrable):
     """Weights, and statistics over the live tokens or, at a row level, over the rows with one."""
 
     weights: Floats

@@ -87,6 +87,7 @@ impl Array<'_> {
     /// Fills `out` with the elements from row-major position `start` on.
     pub(crate) fn read<C: Convert>(&self, mut start: usize, mut out: &mut [C]) {
         assert!(start <= self.len && out.len() <= self.len - start, "read past the end of an array");
+        assert!(out.is_empty() || !self.data.is_null(), "the host read an array on the GPU");
         let dense = [(self.len, self.dtype.size() as isize)];
         let axes = if self.strided.is_empty() { &dense[..] } else { &self.strided[..] };
         let (width, stride) = axes[0];

@@ -91,6 +91,9 @@ pub struct Array<'a> {
     swapped: bool,
     /// It came from a list or a scalar, so its element type says nothing about precision.
     pub(crate) weak: bool,
+    /// Its elements are on the GPU, and `data` is null.
+    #[cfg(feature = "gpu")]
+    pub(crate) resident: Option<&'a crate::gpu::Resident>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -130,7 +133,14 @@ impl<'a> Array<'a> {
         let dense = len <= 1 || axes[..] == [(len, dtype.size() as isize)];
         let strided = if dense { Vec::new() } else { axes.into_vec() };
         let shape = Dims::from_slice(shape);
-        Self { data, dtype, shape, len, strided, swapped, weak: false, borrow: PhantomData }
+        Self { data, dtype, shape, len, strided, swapped, weak: false, resident: None, borrow: PhantomData }
+    }
+
+    /// Views an array on the GPU. Only a job may read it.
+    #[cfg(feature = "python")]
+    pub(crate) fn on_device(resident: &'a crate::gpu::Resident, dtype: Dtype, shape: &[usize]) -> Self {
+        let (data, shape, len) = (std::ptr::null(), Dims::from_slice(shape), resident.len);
+        Self { data, dtype, shape, len, resident: Some(resident), ..Self::from(&[0u8; 0]) }
     }
 
     /// The length of each axis.
@@ -156,7 +166,7 @@ impl<'a> Array<'a> {
     pub(crate) fn in_place<E: bytemuck::Pod>(&self, dtype: Dtype) -> Option<&'a [E]> {
         let data = self.data.cast::<E>();
         let fits = self.dtype == dtype && dtype.size() == size_of::<E>() && data.is_aligned();
-        let usable = fits && self.strided.is_empty() && !self.swapped && self.len > 0;
+        let usable = fits && self.strided.is_empty() && !self.swapped && self.len > 0 && !data.is_null();
         // SAFETY: `len` aligned elements of `E`'s size lie side by side, and any bits are an `E`.
         usable.then(|| unsafe { std::slice::from_raw_parts(data, self.len) })
     }
@@ -188,6 +198,8 @@ impl<'a, E: Element> From<&'a [E]> for Array<'a> {
             strided: Vec::new(),
             swapped: false,
             weak: false,
+            #[cfg(feature = "gpu")]
+            resident: None,
             borrow: PhantomData,
         }
     }

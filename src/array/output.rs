@@ -14,6 +14,10 @@ pub enum Output<'a> {
     F32(&'a mut [f32]),
     /// Double precision. The GPU has none.
     F64(&'a mut [f64]),
+    /// An array on the GPU. Only the Python package can make one.
+    #[cfg(feature = "gpu")]
+    #[doc(hidden)]
+    Resident(&'a crate::gpu::Resident),
 }
 
 /// Evaluates the body with the output as a slice of its own float type.
@@ -22,6 +26,8 @@ macro_rules! with_floats {
         match $output {
             $crate::Output::F32($slice) => $body,
             $crate::Output::F64($slice) => $body,
+            #[cfg(feature = "gpu")]
+            $crate::Output::Resident(_) => unreachable!("only a job writes an array on the GPU"),
         }
     };
 }
@@ -30,7 +36,12 @@ pub(crate) use with_floats;
 impl Output<'_> {
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
-        with_floats!(self, slice => slice.len())
+        match self {
+            Self::F32(slice) => slice.len(),
+            Self::F64(slice) => slice.len(),
+            #[cfg(feature = "gpu")]
+            Self::Resident(resident) => resident.len,
+        }
     }
 
     pub(crate) fn is_double(&self) -> bool {
@@ -91,6 +102,8 @@ pub(crate) fn any_double<'a>(
 pub(crate) enum Pair<'a> {
     F32([&'a mut [f32]; 2]),
     F64([&'a mut [f64]; 2]),
+    #[cfg(feature = "gpu")]
+    Resident([Option<&'a crate::gpu::Resident>; 2]),
 }
 
 impl<'a> Pair<'a> {
@@ -100,6 +113,10 @@ impl<'a> Pair<'a> {
         match (first.sized(names[0], len)?, second.sized(names[1], len)?) {
             (Output::F32(first), Output::F32(second)) => Ok(Self::F32([first, second])),
             (Output::F64(first), Output::F64(second)) => Ok(Self::F64([first, second])),
+            #[cfg(feature = "gpu")]
+            (Output::Resident(first), Output::Resident(second)) => {
+                Ok(Self::Resident([first, second].map(Some)))
+            }
             _ => Err(Error::Type(format!("the outputs {} and {} differ in precision", names[0], names[1]))),
         }
     }
@@ -112,6 +129,8 @@ impl<'a> Pair<'a> {
         match output {
             Output::F32(output) => Self::F32(place(slot, output)),
             Output::F64(output) => Self::F64(place(slot, output)),
+            #[cfg(feature = "gpu")]
+            Output::Resident(output) => Self::Resident([0, 1].map(|i| (i == slot).then_some(output))),
         }
     }
 
@@ -119,6 +138,10 @@ impl<'a> Pair<'a> {
         match self {
             Self::F32(outputs) => outputs.map(Output::F32),
             Self::F64(outputs) => outputs.map(Output::F64),
+            #[cfg(feature = "gpu")]
+            Self::Resident(outputs) => {
+                outputs.map(|output| output.map_or(Output::F32(&mut []), Output::Resident))
+            }
         }
     }
 }
@@ -129,6 +152,8 @@ macro_rules! with_pair {
         match $pair {
             $crate::array::Pair::F32($slices) => $body,
             $crate::array::Pair::F64($slices) => $body,
+            #[cfg(feature = "gpu")]
+            $crate::array::Pair::Resident(_) => unreachable!("only a job writes an array on the GPU"),
         }
     };
 }

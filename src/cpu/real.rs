@@ -66,7 +66,7 @@ impl Real for f32 {
     fn store_as<S: Simd>(simd: S, lanes: S::f32s, to: &mut Output, at: usize) {
         match to {
             Output::F32(to) => partial::store::<f32, S>(simd, lanes, &mut to[at..]),
-            Output::F64(_) => unreachable!("a float64 result is computed in float64"),
+            _ => unreachable!("only a float32 result is computed in float32"),
         }
     }
 }
@@ -99,6 +99,8 @@ impl Real for f64 {
         match to {
             Output::F32(to) => f32::store_wide(simd, lanes, &mut to[at..]),
             Output::F64(to) => f64::store_wide(simd, lanes, &mut to[at..]),
+            #[cfg(feature = "gpu")]
+            Output::Resident(_) => unreachable!("only a job writes an array on the GPU"),
         }
     }
 }

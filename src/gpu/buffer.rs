@@ -1,21 +1,25 @@
-//! Arrays on the device.
+//! Flat arrays on the device.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Context;
+use super::memory::{Allocation, Purpose};
 use crate::{Error, Result};
 
 /// Shaders index with `u32`, and need room to step past the end without wrapping.
 const MAX_ELEMENTS: usize = 1 << 31;
 
 /// How a buffer's elements are stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Float,
     /// `u32`. An index that it cannot hold is `u32::MAX`.
     Index,
-    /// A byte each, as WGSL has no `bool` in memory.
+    /// A byte each, 0 or 1, as WGSL has no `bool` in memory.
     Flag,
+    /// A 64-bit integer, as its low and high word.
+    Long,
     /// A reduction's accumulator: four floats and four counts.
     Acc,
     /// A scan's map.
@@ -27,27 +31,24 @@ impl Kind {
         match self {
             Self::Flag => 1,
             Self::Float | Self::Index => 4,
+            Self::Long => 8,
             Self::Link => 16,
             Self::Acc => 32,
         }
     }
-
-    /// The size of what the shader's array holds.
-    pub(super) fn word_bytes(self) -> usize {
-        self.bytes().max(4)
-    }
 }
 
-#[derive(Debug, Clone)]
+/// A clone shares the elements.
+#[derive(Clone)]
 pub(crate) struct Buffer {
-    pub(super) raw: wgpu::Buffer,
+    pub(super) memory: Arc<Allocation>,
     pub(super) kind: Kind,
     len: usize,
 }
 
 impl Buffer {
-    /// A buffer of zeros; if `mapped`, open for writing from the host.
-    pub(super) fn new(context: &Context, name: &str, kind: Kind, len: usize, mapped: bool) -> Result<Self> {
+    /// A buffer whose contents are unspecified.
+    pub(super) fn new(context: &'static Context, name: &str, kind: Kind, len: usize) -> Result<Self> {
         let most = (context.limits.max_buffer_size as usize / 32 * 32 / kind.bytes()).min(MAX_ELEMENTS);
         if len > most {
             return Err(Error::Device(format!(
@@ -55,21 +56,25 @@ impl Buffer {
                 context.adapter.name
             )));
         }
-        let descriptor = wgpu::BufferDescriptor {
-            label: Some(name),
-            // A binding may not be empty.
-            size: (len * kind.bytes()).max(1).next_multiple_of(32) as u64,
-            usage: wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC,
-            mapped_at_creation: mapped,
-        };
-        context.guarded(|| Ok(Self { raw: context.device.create_buffer(&descriptor), kind, len }))
+        let memory = Allocation::new(context, name, Purpose::Storage, (len * kind.bytes()) as u64)?;
+        Ok(Self { memory: Arc::new(memory), kind, len })
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// The bytes to bind for a shader to reach `elements`.
+    /// Its first `len` elements.
+    pub fn prefix(&self, len: usize) -> Self {
+        Self { len: len.min(self.len), ..self.clone() }
+    }
+
+    /// Flags, four to a word. The last word may end in junk.
+    pub fn as_words(&self) -> Self {
+        Self { kind: Kind::Index, len: (self.len * self.kind.bytes()).div_ceil(4), ..self.clone() }
+    }
+
+    /// The bytes to bind for a shader to reach `elements`. A binding may not be empty.
     pub(super) fn window(&self, elements: Range<usize>, alignment: usize) -> Range<usize> {
         let (bytes, end) = (self.kind.bytes(), elements.end.min(self.len));
         if elements.start >= end {

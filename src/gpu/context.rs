@@ -1,104 +1,173 @@
-//! The adapter and device, opened on first use and kept until the process ends.
+//! An open device, and what becomes of its errors.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
+use super::memory::Pool;
+use super::shader::Pipelines;
+use super::stream::Stream;
+use super::verdict::Docket;
+use super::{adapters, lock};
 use crate::{Adapter, Error, Result};
 
 /// The least that `PPO_CORE_GPU_BINDING_BYTES` may be: what one workgroup can reach, with room to spare.
 const SMALLEST_BINDING: u64 = 1 << 20;
 
+/// The threads that may be inside the driver.
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+
 pub(crate) struct Context {
     pub adapter: Adapter,
+    pub counters: Counters,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pub(super) limits: wgpu::Limits,
-    pipelines: Mutex<HashMap<String, Pipeline>>,
+    pub(super) subgroups: bool,
+    pub(super) pipelines: Pipelines,
+    pub(super) pool: Mutex<Pool>,
+    pub(super) stream: Stream,
+    pub(super) docket: Docket,
+    /// Why the device can no longer be used.
+    lost: Arc<OnceLock<String>>,
 }
 
-#[derive(Clone)]
-pub(super) struct Pipeline {
-    pub compute: wgpu::ComputePipeline,
-    pub bindings: wgpu::BindGroupLayout,
+/// What the device has been asked to do since it was opened.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub uploads: AtomicUsize,
+    pub readbacks: AtomicUsize,
+    pub dispatches: AtomicUsize,
+}
+
+pub(super) fn count(counter: &AtomicUsize) {
+    counter.fetch_add(1, Ordering::Relaxed);
+}
+
+/// Keeps the process from ending while it lives: see [`Context::quiesce`].
+pub(super) struct Busy(());
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        BUSY.fetch_sub(1, Ordering::Release);
+    }
 }
 
 impl Context {
+    /// The device of the adapter in use, opened on first use.
     pub fn get() -> Result<&'static Self> {
-        static CONTEXT: OnceLock<Result<Context>> = OnceLock::new();
-        static OWNER: AtomicU32 = AtomicU32::new(0);
-        let process = std::process::id();
-        match OWNER.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed) {
-            Err(owner) if owner != process => Err(Error::Device(
-                "the GPU was opened before this process was forked, and does not survive a fork: \
-                 start workers with the \"spawn\" method, or use device=\"cpu\" in them"
-                    .into(),
-            )),
-            _ => CONTEXT.get_or_init(Self::open).as_ref().map_err(Clone::clone),
+        adapters::open(None)
+    }
+
+    pub(super) fn open(raw: &wgpu::Adapter, adapter: Adapter) -> Result<Self> {
+        let mut limits = raw.limits();
+        limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(binding_cap()?);
+        // Tests turn subgroups off, to run what an adapter without them would.
+        let subgroups = raw.features().contains(wgpu::Features::SUBGROUP)
+            && std::env::var("PPO_CORE_GPU_SUBGROUPS").as_deref() != Ok("0");
+        let request = wgpu::DeviceDescriptor {
+            required_limits: limits.clone(),
+            required_features: if subgroups { wgpu::Features::SUBGROUP } else { wgpu::Features::empty() },
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(raw.request_device(&request))
+            .map_err(|error| Error::Device(format!("cannot open the GPU {}: {error}", adapter.name)))?;
+        let lost = Arc::<OnceLock<String>>::default();
+        let (by_driver, by_error) = (lost.clone(), lost.clone());
+        device.set_device_lost_callback(move |reason, cause| {
+            by_driver.get_or_init(|| format!("{reason:?} {cause}").trim().into());
+        });
+        // Recorded work may have been dropped with the error, so no result can be trusted.
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+            by_error.get_or_init(|| error.to_string());
+        }));
+        let (stream, docket) = (Stream::new(&device), Docket::new(&device));
+        let (counters, pipelines, pool) = Default::default();
+        let context = Self {
+            adapter,
+            counters,
+            device,
+            queue,
+            limits,
+            subgroups,
+            pipelines,
+            pool,
+            stream,
+            docket,
+            lost,
+        };
+        context.usable().map(|()| context)
+    }
+
+    pub fn usable(&self) -> Result<()> {
+        adapters::refuse_if_forked()?;
+        self.lost.get().map_or(Ok(()), |cause| Err(self.lose(cause)))
+    }
+
+    pub(super) fn enter(&self) -> Result<Busy> {
+        self.usable()?;
+        BUSY.fetch_add(1, Ordering::Acquire);
+        Ok(Busy(()))
+    }
+
+    /// Gives the device up.
+    pub(super) fn lose(&self, cause: impl std::fmt::Display) -> Error {
+        Error::Device(format!(
+            "the GPU {} was lost ({}), and its arrays with it: the next call opens it again",
+            self.adapter.name,
+            self.lost.get_or_init(|| cause.to_string())
+        ))
+    }
+
+    /// Does to the device what a reset by its driver does.
+    pub fn destroy(&self) {
+        self.device.destroy();
+    }
+
+    /// Frees what a lost device holds.
+    pub(super) fn release(&self) {
+        lock(&self.pool).clear();
+        self.pipelines.clear();
+        self.device.destroy();
+    }
+
+    /// Waits for a submission, or for all.
+    pub(super) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let wait = wgpu::PollType::Wait { submission_index, timeout: None };
+        // wgpu reports a device that is lost during the wait by a panic.
+        match catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))) {
+            Ok(Ok(_)) => self.usable(),
+            Ok(Err(error)) => Err(self.lose(error)),
+            Err(_) => Err(self.lose("it stopped answering")),
         }
     }
 
-    fn open() -> Result<Self> {
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-            flags: wgpu::InstanceFlags::empty(),
-            ..wgpu::InstanceDescriptor::new_without_display_handle()
-        });
-        let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
-        let adapter = adapters.into_iter().min_by_key(|adapter| rank(adapter.get_info().device_type));
-        let adapter = adapter.ok_or_else(|| {
-            Error::Device(
-                "no GPU adapter was found: install your card's Vulkan, Metal or DirectX 12 driver \
-                 (on Debian and Ubuntu, mesa-vulkan-drivers and libvulkan1 give a software one)"
-                    .into(),
-            )
-        })?;
-        let (info, mut limits) = (adapter.get_info(), adapter.limits());
-        limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(binding_cap()?);
-        let request = wgpu::DeviceDescriptor { required_limits: limits.clone(), ..Default::default() };
-        let (device, queue) = pollster::block_on(adapter.request_device(&request))
-            .map_err(|error| Error::Device(format!("cannot open the GPU {}: {error}", info.name)))?;
-        let software = info.device_type == wgpu::DeviceType::Cpu;
-        let adapter = Adapter { name: info.name, backend: info.backend.to_string(), software };
-        Ok(Self { adapter, device, queue, limits, pipelines: Mutex::default() })
-    }
-
-    /// Runs `work`, and turns what wgpu would panic over into an error.
-    pub(super) fn guarded<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    /// Makes an object whose failure does no harm to the device.
+    pub(super) fn try_create<R>(&self, create: impl FnOnce() -> R) -> std::result::Result<R, wgpu::Error> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
         let scopes = [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
-        let result = work();
+        let result = create();
         let errors: Vec<_> =
             scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        match errors.first() {
-            Some(error) => Err(Error::Device(format!("the GPU {} failed: {error}", self.adapter.name))),
-            None => result,
-        }
-    }
-
-    /// The pipeline that `key` stands for, built on first use.
-    pub(super) fn pipeline(&self, key: String, build: impl FnOnce() -> Pipeline) -> Result<Pipeline> {
-        let cache = || self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pipeline) = cache().get(&key) {
-            return Ok(pipeline.clone());
-        }
-        let pipeline = self.guarded(|| Ok(build()))?;
-        cache().insert(key, pipeline.clone());
-        Ok(pipeline)
+        errors.into_iter().next().map_or(Ok(result), Err)
     }
 
     /// The most 4-byte elements that one dispatch can see of a buffer.
     pub fn binding_elements(&self) -> usize {
         (self.limits.max_storage_buffer_binding_size / 4) as usize
     }
-}
 
-/// Hardware first.
-fn rank(kind: wgpu::DeviceType) -> u8 {
-    match kind {
-        wgpu::DeviceType::DiscreteGpu => 0,
-        wgpu::DeviceType::IntegratedGpu => 1,
-        wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => 2,
-        wgpu::DeviceType::Cpu => 3,
+    /// Lets other threads' calls and all submitted work end, before the driver is unloaded under them.
+    pub fn quiesce() {
+        let Ok(contexts) = adapters::opened() else { return };
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while BUSY.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        for context in contexts.into_iter().filter(|context| context.usable().is_ok()) {
+            let _ = context.wait(None);
+        }
     }
 }
 

@@ -1,56 +1,118 @@
-//! Recording dispatches, within the adapter's limits.
+//! Recording one call's dispatches, within the adapter's limits.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use wgpu::util::DeviceExt;
+use smallvec::SmallVec;
 
-use super::context::Pipeline;
-use super::{Buffer, Context, Cover, Kernel, Kind};
+use super::context::{Busy, count};
+use super::kernel::Window;
+use super::shader::Pipeline;
+use super::stream::{ARGUMENT_BYTES, Command};
+use super::verdict::{Case, Verdict};
+use super::{Buffer, Context, Cover, Kernel, Kind, lock};
 use crate::fault::Alarm;
 use crate::{Error, Result};
 
-/// The work of one call.
-pub(crate) struct Job<'a> {
-    pub context: &'static Context,
-    /// Raised for a bad value that the host meets while uploading.
-    pub alarm: &'a Alarm,
-    /// Set by a shader that meets a bad value.
-    status: Buffer,
-    encoder: Option<wgpu::CommandEncoder>,
+thread_local! {
+    /// The device and function of the call on resident arrays that this thread is in.
+    static RESIDENT: Cell<Option<(&'static Context, &'static str)>> = const { Cell::new(None) };
 }
 
-impl<'a> Job<'a> {
-    /// Lets `record` use a new job, and raises `alarm` if a shader met a bad value.
-    pub fn run<R>(alarm: &'a Alarm, record: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
-        let context = Context::get()?;
-        context.guarded(|| {
-            let status = Buffer::new(context, "status", Kind::Index, 1, false)?;
-            let mut job = Self { context, alarm, status: status.clone(), encoder: None };
-            let result = record(&mut job)?;
-            let mut failed = [0u32];
-            job.copy_back(&status, &mut failed)?;
-            alarm.raise_if(failed != [0]);
-            Ok(result)
-        })
+/// The work of one call. Dropping it files it for its [`Verdict`].
+pub(crate) struct Job {
+    pub context: &'static Context,
+    /// The function, if the results stay on the device.
+    pub(super) resident: Option<&'static str>,
+    pub(super) verdict: Verdict,
+    pub(super) sources: Mutex<SmallVec<[Verdict; 4]>>,
+    /// The host met a bad value in what it read back.
+    pub(super) failed: AtomicBool,
+    ticket: u32,
+    _busy: Busy,
+}
+
+impl Job {
+    /// Runs `call`, whose jobs leave their results on `context` and do not wait. The next readback
+    /// reports a bad value in the name of `function`.
+    pub fn stay_resident<R>(
+        context: &'static Context,
+        function: &'static str,
+        call: impl FnOnce() -> R,
+    ) -> R {
+        struct Restore(Option<(&'static Context, &'static str)>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                RESIDENT.set(self.0);
+            }
+        }
+        let _restore = Restore(RESIDENT.replace(Some((context, function))));
+        call()
     }
 
-    /// A new buffer of zeros.
+    /// Lets `record` use a new job. Outside [`Self::stay_resident`] it waits, and raises `alarm` if a
+    /// shader met a bad value.
+    pub fn run<R>(alarm: &Alarm, record: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        if let Some((context, function)) = RESIDENT.get() {
+            let result = record(&Self::open(context, Some(function))?)?;
+            return context.flush(true).map(|()| result);
+        }
+        let job = Self::open(Context::get()?, None)?;
+        let result = record(&job)?;
+        alarm.raise_if(job.finish(&mut [])?);
+        Ok(result)
+    }
+
+    pub fn open(context: &'static Context, resident: Option<&'static str>) -> Result<Self> {
+        let _busy = context.enter()?;
+        let ticket = loop {
+            match context.docket.ticket() {
+                Some(ticket) => break ticket,
+                None => context.read(&mut [])?,
+            }
+        };
+        let (verdict, sources, failed) = Default::default();
+        Ok(Self { context, resident, verdict, sources, failed, ticket, _busy })
+    }
+
+    /// Ends the job with one readback of `reads`, and tells whether it met a bad value.
+    pub fn finish(self, reads: &mut [(&Buffer, &mut [u8])]) -> Result<bool> {
+        let (context, verdict, failed) = (self.context, self.verdict.clone(), self.failed.load(Relaxed));
+        drop(self);
+        context.read(reads)?;
+        Ok(failed || verdict.culprit().is_some())
+    }
+
+    /// A new buffer, whose contents are unspecified.
     pub fn buffer(&self, kind: Kind, len: usize) -> Result<Buffer> {
-        Buffer::new(self.context, "a working array", kind, len, false)
+        Buffer::new(self.context, "a result", kind, len)
     }
 
-    pub(super) fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
-        self.encoder.get_or_insert_with(|| self.context.device.create_command_encoder(&Default::default()))
+    pub fn zeros(&self, kind: Kind, len: usize) -> Result<Buffer> {
+        let buffer = self.buffer(kind, len)?;
+        self.context.record(Command::Clear(buffer.memory.raw().clone()), &[], len * kind.bytes())?;
+        Ok(buffer)
     }
 
-    pub(super) fn submit(&mut self) -> Option<wgpu::SubmissionIndex> {
-        self.context.queue.submit(self.encoder.take().map(wgpu::CommandEncoder::finish))
+    /// Copies `elements` of `from` to another buffer, from position `at` on. They are not flags.
+    pub fn copy(&self, from: &Buffer, elements: Range<usize>, to: &Buffer, at: usize) -> Result<()> {
+        let size = from.kind.bytes();
+        let command = Command::Copy {
+            from: from.memory.raw().clone(),
+            bytes: (elements.start * size) as u64..(elements.end * size) as u64,
+            to: to.memory.raw().clone(),
+            at: (at * size) as u64,
+        };
+        self.context.record(command, &[], 2 * elements.len() * size)
     }
 
-    /// Records `groups` workgroups. `cover` tells what a range of them touches.
-    pub(super) fn launch(
-        &mut self,
+    /// Records `groups` workgroups of a kernel that has its `main`. `cover` tells what a range of them
+    /// touches, and the shader numbers them from `args.first_group`.
+    pub fn launch(
+        &self,
         kernel: &Kernel,
         groups: usize,
         cover: &dyn Fn(Range<usize>) -> Cover,
@@ -58,19 +120,19 @@ impl<'a> Job<'a> {
         if groups == 0 {
             return Ok(());
         }
-        let pipeline = kernel.pipeline(self.context)?;
+        let pipeline = self.context.pipeline(kernel.shader())?;
         self.dispatch(kernel, &pipeline, 0..groups, cover)
     }
 
     /// Halves the range until its workgroups and every binding's window are within the limits.
     fn dispatch(
-        &mut self,
+        &self,
         kernel: &Kernel,
         pipeline: &Pipeline,
         groups: Range<usize>,
         cover: &dyn Fn(Range<usize>) -> Cover,
     ) -> Result<()> {
-        let Context { device, limits, .. } = self.context;
+        let limits = &self.context.limits;
         let covered = cover(groups.clone());
         let windows = kernel.windows(&covered, limits.min_storage_buffer_offset_alignment.max(32) as usize);
         let too_wide =
@@ -90,28 +152,46 @@ impl<'a> Job<'a> {
             self.dispatch(kernel, pipeline, groups.start..middle, cover)?;
             return self.dispatch(kernel, pipeline, middle..groups.end, cover);
         }
-        let arguments = device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
-            label: None,
-            contents: bytemuck::cast_slice(&kernel.arguments(groups.start, &covered, &windows)),
-            usage: wgpu::BufferUsages::UNIFORM,
+        let command = Command::Dispatch {
+            pipeline: pipeline.compute.clone(),
+            bind_group: self.bind(pipeline, &windows),
+            groups: groups.len() as u32,
+        };
+        let arguments = kernel.arguments(self.ticket, groups.start, &covered, &windows);
+        count(&self.context.counters.dispatches);
+        self.context.record(command, &arguments, windows.iter().map(|window| window.bytes.len()).sum())
+    }
+
+    fn bind(&self, pipeline: &Pipeline, windows: &[Window]) -> wgpu::BindGroup {
+        let Context { device, stream, docket, pool, .. } = self.context;
+        let places = windows.iter().flat_map(|window| {
+            [window.buffer.memory.id(), window.bytes.start as u64, window.bytes.end as u64]
         });
-        let windows = windows.iter().map(|window| {
-            let (offset, size) = (window.bytes.start as u64, NonZero::new(window.bytes.len() as u64));
-            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &window.buffer.raw, offset, size })
+        lock(pool).bind_group(places.chain([pipeline.id]).collect(), || {
+            let part = |buffer, bytes: &Range<usize>| {
+                let (offset, size) = (bytes.start as u64, NonZero::new(bytes.len() as u64));
+                wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size })
+            };
+            let fixed = [part(&stream.arguments, &(0..ARGUMENT_BYTES)), docket.status.as_entire_binding()];
+            let arrays = windows.iter().map(|window| part(window.buffer.memory.raw(), &window.bytes));
+            let entries: Vec<_> = (0..)
+                .zip(fixed.into_iter().chain(arrays))
+                .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+                .collect();
+            let layout = &pipeline.bindings;
+            device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+        })
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.context.docket.file(Case {
+            ticket: self.ticket,
+            function: self.resident.unwrap_or_default(),
+            verdict: self.verdict.clone(),
+            sources: std::mem::take(&mut lock(&self.sources)),
+            reported: self.resident.is_some(),
         });
-        let resources =
-            [arguments.as_entire_binding(), self.status.raw.as_entire_binding()].into_iter().chain(windows);
-        let entries: Vec<_> = (0..)
-            .zip(resources)
-            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
-            .collect();
-        let layout = &pipeline.bindings;
-        let bind_group =
-            device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
-        let mut pass = self.encoder().begin_compute_pass(&Default::default());
-        pass.set_pipeline(&pipeline.compute);
-        pass.set_bind_group(0, &bind_group, &[]);
-        pass.dispatch_workgroups(groups.len() as u32, 1, 1);
-        Ok(())
     }
 }

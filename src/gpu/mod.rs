@@ -1,16 +1,23 @@
-//! The GPU engine: the adapter, buffers, shaders and the three drivers. It knows nothing of
+//! The GPU engine: adapters, memory, shaders and the three drivers. It knows nothing of
 //! reinforcement learning.
 //!
-//! A [`Job`] records work on [`Buffer`]s, which live on the device. Only a download waits.
+//! A [`Job`] records work on [`Buffer`]s, which live on the device. Only a readback waits.
 
+pub(crate) mod adapters;
 mod buffer;
 mod context;
 mod job;
 mod kernel;
+mod map;
+mod memory;
 mod moments;
 mod reduce;
+mod resident;
 mod scan;
+mod shader;
+mod stream;
 mod transfer;
+mod verdict;
 
 pub(crate) use buffer::{Buffer, Kind};
 pub(crate) use context::Context;
@@ -18,6 +25,12 @@ pub(crate) use job::Job;
 pub(crate) use kernel::{Cover, Kernel, Layout, Reach};
 pub(crate) use moments::MOMENTS;
 pub(crate) use reduce::{MIXED, SUM};
+pub use resident::Resident;
 
 /// The invocations in a workgroup. `prelude.wgsl` has the same number.
 const GROUP: usize = 256;
+
+/// Nothing that a lock of this engine guards is left half changed by a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

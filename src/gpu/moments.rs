@@ -1,6 +1,6 @@
 //! Count, mean, spread and minimum of each row.
 
-use super::{Buffer, Job, Kernel, Kind, MIXED, Reach};
+use super::{Buffer, Job, Kernel, Reach};
 use crate::Result;
 use crate::rows::Rows;
 
@@ -9,31 +9,33 @@ use crate::rows::Rows;
 pub(crate) const MOMENTS: &str = "
 fn count_of(m: Acc) -> f32 { return f32(m.n.x); }
 fn varies(m: Acc) -> bool { return m.n.w != 0u; }
-fn origin_of(m: Acc) -> f32 { return m.x.z; }
-fn shift_of(m: Acc) -> f32 { return m.x.x / count_of(m); }
+fn origin_of(m: Acc) -> f32 { return m.x.x; }
+fn shift_of(m: Acc) -> f32 { return m.x.y; }
 fn lowest_of(m: Acc) -> f32 { return m.x.w; }
-fn std_of(m: Acc, ddof: f32) -> f32 {
-    return sqrt(max(checked(m.x.y - m.x.x * shift_of(m)), 0.0) / (count_of(m) - ddof));
+fn std_of(m: Acc, ddof: f32) -> f32 { return sqrt(checked(m.x.z) / (count_of(m) - ddof)); }
+";
+
+const LOAD: &str = "
+fn load(i: u32, row: u32) -> Acc {
+    if !mask(i) || (skip_nan && is_nan(values(i))) { return empty(); }
+    let x = checked(values(i));
+    return Acc(vec4(x, 0.0, 0.0, x), vec4(1u, 0u, 0u, 0u));
 }
 ";
 
-impl Job<'_> {
+impl Job {
     /// The moments of the values that `mask` keeps, less the NaNs if `skip_nan`.
     pub fn moments(
-        &mut self,
+        &self,
         values: &Buffer,
         mask: Option<&Buffer>,
         skip_nan: bool,
         rows: &Rows,
     ) -> Result<Buffer> {
-        let pass = |rough: Option<&Buffer>| {
-            Kernel::new(&[include_str!("moments.wgsl")])
-                .read("values", values, Reach::Items)
-                .mask(mask, Reach::Items)
-                .read_any("rough", rough, Kind::Acc, Reach::Rows)
-                .switch("skip_nan", skip_nan)
-        };
-        let rough = self.reduce_rows(pass(None), MIXED, rows)?;
-        self.reduce_rows(pass(Some(&rough)), MIXED, rows)
+        let kernel = Kernel::new(&[LOAD])
+            .read("values", values, Reach::Items)
+            .mask(mask, Reach::Items)
+            .switch("skip_nan", skip_nan);
+        self.reduce_rows(kernel, include_str!("moments.wgsl"), rows)
     }
 }

@@ -1,7 +1,7 @@
 // What every shader starts with. WGSL promises nothing about NaN and infinity, so they are told by bits.
 
 @group(0) @binding(0) var<uniform> args: Args;
-@group(0) @binding(1) var<storage, read_write> status: atomic<u32>;
+@group(0) @binding(1) var<storage, read_write> status: array<atomic<u32>, 1024>;
 
 const GROUP = 256u;
 const LARGEST = 3.4028234e38;
@@ -12,8 +12,13 @@ struct Acc { x: vec4<f32>, n: vec4<u32> }
 // A scan's map, `state -> gain * state + offset`. A state is a map with no gain.
 struct Link { gain: f32, offset: f32, mark: u32, padding: u32 }
 
-fn fail_if(bad: bool) {
-    if bad { atomicStore(&status, 1u); }
+var<private> failed: bool;
+
+fn fail_if(bad: bool) { failed |= bad; }
+
+// Every `main` ends with this.
+fn report() {
+    if failed { atomicStore(&status[args.ticket % 1024u], args.ticket); }
 }
 
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }

@@ -1,35 +1,55 @@
 // Reduces pieces of rows, a team of invocations to a piece. The formula gives `load(i, row) -> Acc`,
-// and its monoid `empty() -> Acc` and `merge(a, b) -> Acc`.
+// and its monoid `empty() -> Acc` and `merge(a, b) -> Acc`. Subgroups do not change the order of merges.
 
 var<workgroup> partials: array<Acc, GROUP>;
 
-@compute @workgroup_size(GROUP)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) index: u32) {
-    let piece = (args.first_group + group.x) * (GROUP / args.team) + index / args.team;
-    let lane = index % args.team;
+struct Piece { row: u32, first: u32, end: u32 }
+
+fn piece_at(piece: u32) -> Piece {
+    if piece >= args.pieces { return Piece(); }
+    if has_piece_starts { return Piece(piece_rows(piece), piece_starts(piece), piece_starts(piece + 1u)); }
+    let row = piece / args.pieces_per_row;
+    let first = row * args.reduced_width + (piece - row * args.pieces_per_row) * args.piece_items;
+    return Piece(row, first, min(first + args.piece_items, (row + 1u) * args.reduced_width));
+}
+
+// An invocation's share of a piece.
+fn gather_piece(piece: Piece, lane: u32) -> Acc {
     var total = empty();
-    if piece < args.pieces {
-        var row: u32;
-        var start: u32;
-        var end: u32;
-        if has_piece_starts {
-            row = piece_rows(piece);
-            start = piece_starts(piece);
-            end = piece_starts(piece + 1u);
-        } else {
-            row = piece / args.pieces_per_row;
-            start = row * args.reduced_width + piece % args.pieces_per_row * args.piece_items;
-            end = min(start + args.piece_items, (row + 1u) * args.reduced_width);
+    if piece.first == piece.end || !row_counts(piece.row) { return total; }
+    for (var at = (piece.first / LANES + lane) * LANES; at < piece.end; at += LANES * args.team) {
+        fetch(at);
+        for (var k = 0u; k < LANES; k++) {
+            let i = at + k;
+            if i >= piece.first && i < piece.end {
+                var row = piece.row;
+                if across_rows { row = row_of(i); }
+                total = merge(total, load(i, row));
+            }
+            turn();
         }
-        for (var i = start + lane; i < end; i += args.team) {
-            if across_rows { row = row_of(i); }
-            total = merge(total, load(i, row));
-        }
+        store(at, piece.end - at);
     }
-    for (var distance = args.team / 2u; distance > 0u; distance /= 2u) {
+    return total;
+}
+
+@compute @workgroup_size(GROUP)
+fn main(@builtin(workgroup_id) group: vec3<u32>, place: Place) {
+    let index = index_of(place);
+    let piece = ((args.first_group + group.x) * GROUP + index) >> countTrailingZeros(args.team);
+    let lane = index & (args.team - 1u);
+    var total = gather_piece(piece_at(piece), lane);
+    var distance = args.team / 2u;
+    for (; distance >= subgroup_size_of(place); distance /= 2u) {
         if lane >= distance && lane < 2u * distance { partials[index] = total; }
         workgroupBarrier();
         if lane < distance { total = merge(total, partials[index + distance]); }
     }
+    if lane < subgroup_size_of(place) {
+        for (; distance > 0u; distance /= 2u) {
+            total = merge(total, from_above(total, distance));
+        }
+    }
     if lane == 0u && piece < args.pieces { set_reduced(piece, total); }
+    report();
 }

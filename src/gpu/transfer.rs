@@ -1,13 +1,24 @@
-//! Uploads and downloads.
+//! Uploads and readbacks, and a job's way to its inputs and outputs.
 
-use super::{Buffer, Job, Kind, Layout};
-use crate::array::{Convert, NOT_A_FLAG};
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::context::count;
+use super::memory::{Allocation, Purpose};
+use super::stream::Command;
+use super::verdict::SLOTS;
+use super::{Buffer, Context, Job, Kind, Layout};
+use crate::array::{Convert, Dtype, NOT_A_FLAG};
 use crate::cpu::{TILE, parts};
+use crate::later::Later;
 use crate::rows::Rows;
-use crate::{Array, Error, Output, Result};
+use crate::{Array, Error, Output, Result, fault};
 
+/// The bytes that cross at a time, which bounds the staging memory.
+const STAGE: usize = 16 << 20;
 /// The elements that are converted at a time on their way up.
-const STAGE: usize = 16 * TILE;
+const CONVERTED: usize = 16 * TILE;
 
 /// The shaders' `Acc`.
 #[derive(Debug, Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -21,40 +32,133 @@ fn no_doubles(name: &str) -> Error {
     Error::Type(format!("{name} is float64, but the GPU works in float32: convert it, or use the CPU"))
 }
 
-fn failed(error: impl std::fmt::Display) -> Error {
-    Error::Device(format!("a transfer to or from the GPU failed: {error}"))
-}
+/// Takes the bytes of some elements.
+type Sink<'a> = &'a mut dyn FnMut(&[u8]);
 
-impl Job<'_> {
-    fn upload<C: Convert, E: bytemuck::Pod>(
-        &self,
+impl Context {
+    /// A new buffer. `fill` gives the bytes of a range of its elements, in order.
+    fn upload(
+        &'static self,
         name: &str,
         kind: Kind,
         len: usize,
-        read: impl Fn(usize, &mut [C]),
-        encode: impl Fn(C) -> E,
+        mut fill: impl FnMut(Range<usize>, Sink),
     ) -> Result<Buffer> {
-        let buffer = Buffer::new(self.context, name, kind, len, true)?;
-        let mut mapped = buffer.raw.get_mapped_range_mut(..).map_err(failed)?;
-        let (mut values, mut encoded) = (Vec::new(), Vec::new());
-        for part in parts(0..len, STAGE) {
-            values.resize(part.len(), C::default());
-            read(part.start, &mut values);
-            encoded.clear();
-            encoded.extend(values.iter().map(|&value| encode(value)));
-            let bytes = part.start * size_of::<E>()..part.end * size_of::<E>();
-            mapped.slice(bytes).copy_from_slice(bytemuck::cast_slice(&encoded));
+        let _busy = self.enter()?;
+        let buffer = Buffer::new(self, name, kind, len)?;
+        count(&self.counters.uploads);
+        // A write comes before all commands of the next submission, and some may use this memory.
+        self.flush(false)?;
+        for part in parts(0..len, STAGE / kind.bytes()) {
+            let size = NonZero::new((part.len() * kind.bytes()).next_multiple_of(4) as u64);
+            let offset = (part.start * kind.bytes()) as u64;
+            let staging =
+                size.and_then(|size| self.queue.write_buffer_with(buffer.memory.raw(), offset, size));
+            let (mut staging, mut at) = (staging.ok_or_else(|| self.lose("it refuses an upload"))?, 0);
+            fill(part, &mut |bytes| {
+                staging.slice(at..at + bytes.len()).copy_from_slice(bytes);
+                at += bytes.len();
+            });
+            drop(staging);
+            self.stage(at)?;
         }
-        drop(mapped);
-        buffer.raw.unmap();
         Ok(buffer)
     }
 
-    pub fn floats(&self, name: &str, array: &Array) -> Result<Buffer> {
-        if array.is_double() {
-            return Err(no_doubles(name));
+    /// Uploads elements that are as the device stores them.
+    pub fn upload_slice<E: bytemuck::Pod>(
+        &'static self,
+        name: &str,
+        kind: Kind,
+        all: &[E],
+    ) -> Result<Buffer> {
+        assert_eq!(size_of::<E>(), kind.bytes());
+        self.upload(name, kind, all.len(), |part, sink| sink(bytemuck::cast_slice(&all[part])))
+    }
+
+    pub(super) fn upload_array<C: Convert, E: bytemuck::Pod>(
+        &'static self,
+        name: &str,
+        kind: Kind,
+        array: &Array,
+        mut encode: impl FnMut(C) -> E,
+    ) -> Result<Buffer> {
+        let (mut values, mut encoded) = (Vec::new(), Vec::new());
+        self.upload(name, kind, array.len(), |elements, sink| {
+            for part in parts(elements, CONVERTED) {
+                values.resize(part.len(), C::default());
+                array.read(part.start, &mut values);
+                encoded.clear();
+                encoded.extend(values.iter().map(|&value| encode(value)));
+                sink(bytemuck::cast_slice(&encoded));
+            }
+        })
+    }
+
+    pub(super) fn upload_floats(&'static self, name: &str, array: &Array) -> Result<Buffer> {
+        match array.in_place::<f32>(Dtype::F32) {
+            _ if array.is_double() => Err(no_doubles(name)),
+            Some(floats) => self.upload_slice(name, Kind::Float, floats),
+            None => self.upload_array(name, Kind::Float, array, |x: f32| x),
         }
-        self.upload(name, Kind::Float, array.len(), |at, part| array.read(at, part), |x: f32| x)
+    }
+
+    /// Waits for the recorded work, and fills each slice from the start of its buffer. It also decides
+    /// the verdicts of the jobs that have ended.
+    pub fn read(&'static self, reads: &mut [(&Buffer, &mut [u8])]) -> Result<()> {
+        let _busy = self.enter()?;
+        count(&self.counters.readbacks);
+        let (filed, mut status) = (self.docket.filed(), [0u32; SLOTS]);
+        let mut pieces = vec![(&self.docket.status, 0, bytemuck::cast_slice_mut(&mut status))];
+        let mut bytes = 0;
+        for (buffer, to) in reads {
+            for (piece, at) in to.chunks_mut(STAGE).zip((0..).step_by(STAGE)) {
+                if bytes >= STAGE {
+                    self.read_pieces(std::mem::take(&mut pieces))?;
+                    bytes = 0;
+                }
+                bytes += piece.len();
+                pieces.push((buffer.memory.raw(), at, piece));
+            }
+        }
+        self.read_pieces(pieces)?;
+        self.docket.decide(filed, &status);
+        Ok(())
+    }
+
+    /// Each piece is a buffer, a position in it, and where the bytes from there go.
+    fn read_pieces(&'static self, pieces: Vec<(&wgpu::Buffer, u64, &mut [u8])>) -> Result<()> {
+        let padded = |piece: &[u8]| piece.len().next_multiple_of(4) as u64;
+        let size = pieces.iter().map(|piece| padded(piece.2)).sum();
+        let staging = Allocation::new(self, "a readback", Purpose::Readback, size)?;
+        let (raw, mut at) = (staging.raw(), 0);
+        for (from, start, to) in &pieces {
+            let bytes = *start..start + padded(to);
+            self.record(Command::Copy { from: (*from).clone(), bytes, to: raw.clone(), at }, &[], 0)?;
+            at += padded(to);
+        }
+        let submission = self.submit()?;
+        let (sender, mapped) = std::sync::mpsc::channel();
+        raw.map_async(wgpu::MapMode::Read, ..size, move |result| drop(sender.send(result)));
+        self.wait(Some(submission))?;
+        mapped.recv().map_err(|error| self.lose(error))?.map_err(|error| self.lose(error))?;
+        let (view, mut at) = (raw.get_mapped_range(..size).map_err(|error| self.lose(error))?, 0);
+        for (_, _, to) in pieces {
+            to.copy_from_slice(&view[at..at + to.len()]);
+            at += padded(to) as usize;
+        }
+        drop(view);
+        raw.unmap();
+        Ok(())
+    }
+}
+
+impl Job {
+    pub fn floats(&self, name: &str, array: &Array) -> Result<Buffer> {
+        match array.resident {
+            Some(resident) => self.take(resident, array.dtype(), Kind::Float),
+            None => self.context.upload_floats(name, array),
+        }
     }
 
     pub fn floats_any(&self, name: &str, array: Option<&Array>) -> Result<Option<Buffer>> {
@@ -62,26 +166,33 @@ impl Job<'_> {
     }
 
     pub fn flags(&self, name: &str, array: Option<&Array>) -> Result<Option<Buffer>> {
-        let encode = |flag: u8| {
-            self.alarm.raise_if(flag == NOT_A_FLAG);
+        let Some(array) = array else { return Ok(None) };
+        if let Some(resident) = array.resident {
+            return self.take(resident, array.dtype(), Kind::Flag).map(Some);
+        }
+        let mut seen = 0;
+        let buffer = self.context.upload_array(name, Kind::Flag, array, |flag: u8| {
+            seen |= flag;
             flag
-        };
-        array
-            .map(|array| self.upload(name, Kind::Flag, array.len(), |at, part| array.read(at, part), encode))
-            .transpose()
+        })?;
+        if seen & NOT_A_FLAG != 0 {
+            fault::flags(name, Some(array))?;
+        }
+        Ok(Some(buffer))
     }
 
     pub fn indices(&self, name: &str, array: &Array) -> Result<Buffer> {
         let encode = |index: i64| u32::try_from(index).unwrap_or(u32::MAX);
-        self.upload(name, Kind::Index, array.len(), |at, part| array.read(at, part), encode)
+        match array.resident {
+            Some(resident) => self.take(resident, array.dtype(), Kind::Index),
+            None => self.context.upload_array(name, Kind::Index, array, encode),
+        }
     }
 
     /// Uploads positions that the host worked out.
     pub fn positions(&self, name: &str, positions: &[usize]) -> Result<Buffer> {
-        let read = |at: usize, part: &mut [i64]| {
-            part.iter_mut().zip(&positions[at..]).for_each(|(to, &from)| *to = from as i64)
-        };
-        self.upload(name, Kind::Index, positions.len(), read, |position| position as u32)
+        let narrow: Vec<_> = positions.iter().map(|&position| position as u32).collect();
+        self.context.upload_slice(name, Kind::Index, &narrow)
     }
 
     pub fn layout<'r>(&self, rows: &'r Rows) -> Result<Layout<'r>> {
@@ -92,35 +203,35 @@ impl Job<'_> {
         Ok(Layout { rows, starts })
     }
 
-    /// Waits for the recorded work, and copies a buffer of floats to `output`.
-    pub fn download(&mut self, buffer: &Buffer, output: Output) -> Result<()> {
+    /// Makes a buffer of floats the contents of `output`. For one on the host, that waits.
+    pub fn deliver(&self, buffer: &Buffer, output: Output) -> Result<()> {
         match output {
-            Output::F32(floats) => self.copy_back(buffer, floats),
-            Output::F64(_) => Err(no_doubles("the output")),
+            Output::F32([]) => {}
+            Output::F32(floats) => self.context.read(&mut [(buffer, bytemuck::cast_slice_mut(floats))])?,
+            Output::F64(_) => return Err(no_doubles("the output")),
+            Output::Resident(resident) => resident.set(buffer, &self.verdict),
         }
-    }
-
-    /// Waits for the recorded work, and reads a buffer's first accumulator.
-    pub fn download_total(&mut self, buffer: &Buffer) -> Result<Acc> {
-        let mut total = [Acc::default()];
-        self.copy_back(buffer, &mut total).map(|()| total[0])
-    }
-
-    pub(super) fn copy_back<E: bytemuck::Pod>(&mut self, buffer: &Buffer, to: &mut [E]) -> Result<()> {
-        let (context, size) = (self.context, size_of_val(to) as u64);
-        if size == 0 {
-            return Ok(());
-        }
-        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        let staging = context.guarded(|| Ok(context.device.create_buffer(&descriptor)))?;
-        self.encoder().copy_buffer_to_buffer(&buffer.raw, 0, &staging, 0, size);
-        let submission_index = context.guarded(|| Ok(self.submit()))?;
-        let (sender, mapped) = std::sync::mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-        context.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }).map_err(failed)?;
-        mapped.recv().map_err(failed)?.map_err(failed)?;
-        bytemuck::cast_slice_mut(to).copy_from_slice(&staging.get_mapped_range(..).map_err(failed)?);
         Ok(())
+    }
+
+    /// A buffer's first accumulator, whose floats must be finite.
+    pub fn total(&self, sums: &Buffer) -> Result<Later<Acc>> {
+        let (context, sums, verdict) = (self.context, sums.clone(), self.verdict.clone());
+        let read = move || {
+            let mut total = Acc::default();
+            context.read(&mut [(&sums, bytemuck::bytes_of_mut(&mut total))])?;
+            Result::Ok((total, total.x.iter().all(|sum| sum.is_finite())))
+        };
+        let Some(function) = self.resident else {
+            let (total, finite) = read()?;
+            self.failed.fetch_or(!finite, Relaxed);
+            return Ok(total.into());
+        };
+        Ok(Later::Recorded(Box::new(move || {
+            let (total, finite) = read()?;
+            super::verdict::report(Some(&verdict))?;
+            crate::error::ensure!(finite, "a sum of {function} overflows float32: rescale its inputs");
+            Ok(total)
+        })))
     }
 }

@@ -136,11 +136,7 @@ impl Grouping {
 
     /// The members' values, from the samples'.
     #[cfg(feature = "gpu")]
-    pub fn gather(
-        &self,
-        job: &mut crate::gpu::Job,
-        samples: &crate::gpu::Buffer,
-    ) -> Result<crate::gpu::Buffer> {
+    pub fn gather(&self, job: &crate::gpu::Job, samples: &crate::gpu::Buffer) -> Result<crate::gpu::Buffer> {
         match &self.order {
             Some(order) => job.gather(samples, &job.positions("groups", &order.samples)?),
             None => Ok(samples.clone()),

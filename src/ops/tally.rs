@@ -52,13 +52,14 @@ impl Tally {
         self
     }
 
-    /// Waits for a shader's sums.
+    /// A shader's sums.
     #[cfg(feature = "gpu")]
-    pub fn download(job: &mut crate::gpu::Job, sums: &crate::gpu::Buffer) -> crate::Result<Self> {
-        let total = job.download_total(sums)?;
-        let ([loss, approx_kl, ref_kl, entropy], [count, outside, cut, _]) =
-            (total.x.map(f64::from), total.n.map(|n| n as usize));
-        Ok(Self { loss, approx_kl, ref_kl, entropy, count, outside, cut }.checked(job.alarm))
+    pub fn of(job: &crate::gpu::Job, sums: &crate::gpu::Buffer) -> crate::Result<crate::later::Later<Self>> {
+        Ok(job.total(sums)?.map(|total| {
+            let ([loss, approx_kl, ref_kl, entropy], [count, outside, cut, _]) =
+                (total.x.map(f64::from), total.n.map(|n| n as usize));
+            Self { loss, approx_kl, ref_kl, entropy, count, outside, cut }
+        }))
     }
 }
 

@@ -79,7 +79,7 @@ functions! {
             rewards: rewards.floats()?,
             values: values.floats()?,
             mask: mask.maybe_array()?,
-            lengths: lengths.maybe_array()?,
+            lengths: lengths.maybe_host_array()?,
             last_value: last_value.operand()?,
             gamma: gamma.number()?,
             gae_lambda: gae_lambda.operand()?,

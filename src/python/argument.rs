@@ -4,7 +4,8 @@ use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
 
-use super::call::{Call, Ndarray, dtype_of};
+use super::call::{Call, Ndarray, Placement, dtype_of};
+use super::gpu::GpuArray;
 use crate::array::Dtype;
 use crate::check::Choice;
 use crate::{Array, Band, Error, Groups, Operand};
@@ -126,10 +127,29 @@ impl<'c, 'py> Argument<'c, 'py> {
         Ok(view)
     }
 
-    /// An array that has no say in the precision: flags, lengths or indices.
+    /// An array that the host reads, whatever the device.
+    #[inline]
+    pub fn host_array(self) -> PyResult<Array<'c>> {
+        self.plain().map_or_else(|| self.converted("as_array"), Ok)
+    }
+
+    #[inline]
+    pub fn maybe_host_array(self) -> PyResult<Option<Array<'c>>> {
+        self.optional(Self::host_array)
+    }
+
+    #[inline]
+    fn resident(self) -> Option<&'c Bound<'py, GpuArray>> {
+        self.object()?.cast_exact().ok()
+    }
+
+    /// An array that has no say in the precision: flags or indices.
     #[inline]
     pub fn array(self) -> PyResult<Array<'c>> {
-        self.plain().map_or_else(|| self.converted("as_array"), Ok)
+        match self.resident() {
+            Some(array) => self.call.hold(self.name, array.clone()).map(GpuArray::view),
+            None => self.host_array(),
+        }
     }
 
     #[inline]
@@ -157,7 +177,8 @@ impl<'c, 'py> Argument<'c, 'py> {
     pub fn operand(self) -> PyResult<Operand<'c>> {
         match self.object() {
             Some(object) if !object.is_instance_of::<PyFloat>() && !object.is_instance_of::<PyInt>() => {
-                let operand = self.array()?.into();
+                let is_scalar = self.resident().is_some_and(|array| array.get().dims.is_empty());
+                let operand = if is_scalar { self.host_array()? } else { self.array()? }.into();
                 if let Operand::Array(array) = &operand {
                     self.call.vote(array);
                 }
@@ -176,7 +197,7 @@ impl<'c, 'py> Argument<'c, 'py> {
             Value::Object(object) if object.is_instance_of::<PyInt>() => {
                 Ok(object.extract().unwrap_or(f64::INFINITY))
             }
-            _ => match self.array() {
+            _ => match self.host_array() {
                 Ok(array) if array.shape().is_empty() => Ok(array.get(0)),
                 _ => Err(self.mistyped("a number")),
             },
@@ -207,7 +228,7 @@ impl<'c, 'py> Argument<'c, 'py> {
 
     /// A short list of numbers.
     pub fn numbers(self) -> PyResult<Vec<f64>> {
-        let array = self.array()?;
+        let array = self.host_array()?;
         if array.shape().len() != 1 {
             return Err(Error::Value(self.message("a sequence of numbers")).into());
         }
@@ -253,7 +274,7 @@ impl<'c, 'py> Argument<'c, 'py> {
     /// Sets the call's device.
     #[inline]
     pub fn device(self) -> PyResult<()> {
-        self.optional(Self::choice).map(|device| self.call.device.set(device.unwrap_or_default()))
+        self.optional(Self::choice).map(|device| self.call.placement.set(Placement::Asked(device)))
     }
 }
 

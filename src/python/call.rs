@@ -10,7 +10,9 @@ use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
 
 use super::argument::{Argument, Value};
+use super::gpu::GpuArray;
 use crate::array::{Dtype, Shape};
+use crate::gpu::{Context, Job};
 use crate::{Array, Device, Error, Output};
 
 /// Up to this many input elements, a call is over before another thread could make use of the GIL.
@@ -25,7 +27,22 @@ pub(super) struct Call<'py> {
     elements: Cell<usize>,
     /// Whether a float array was `f64`, once there was one.
     double: Cell<Option<bool>>,
-    pub device: Cell<Device>,
+    pub placement: Cell<Placement>,
+    function: &'static str,
+    /// As `held`, for arrays on the GPU.
+    residents: RefCell<Vec<(&'static str, Bound<'py, GpuArray>)>>,
+}
+
+/// Where a call runs.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Placement {
+    /// The function has no `device`.
+    #[default]
+    CpuOnly,
+    /// As `device` says, with results on the host.
+    Asked(Option<Device>),
+    /// Where an input is, and the results stay there.
+    Resident(&'static Context),
 }
 
 /// An array that Python will get, and where the kernel writes it.
@@ -72,8 +89,46 @@ fn extent(array: &Ndarray) -> Range<isize> {
 impl<'py> Call<'py> {
     #[inline]
     pub fn new(py: Python<'py>) -> Self {
-        let (held, elements, double, device) = Default::default();
-        Self { py, held, elements, double, device }
+        Self::named(py, "this function")
+    }
+
+    #[inline]
+    pub fn named(py: Python<'py>, function: &'static str) -> Self {
+        let (held, elements, double, placement, residents) = Default::default();
+        Self { py, held, elements, double, placement, function, residents }
+    }
+
+    #[inline]
+    pub fn device(&self) -> Device {
+        match self.placement.get() {
+            Placement::CpuOnly => Device::Cpu,
+            Placement::Asked(device) => device.unwrap_or_default(),
+            Placement::Resident(_) => Device::Gpu,
+        }
+    }
+
+    /// Holds an array on the GPU for as long as the call lasts, and moves the call there.
+    pub fn hold(&self, name: &'static str, array: Bound<'py, GpuArray>) -> PyResult<&GpuArray> {
+        let context = array.get().resident.context;
+        context.usable()?;
+        let on_cpu =
+            |cause: String| Error::Type(format!("{name} is a GpuArray, but {cause}: pass {name}.numpy()"));
+        match self.placement.get() {
+            Placement::CpuOnly => Err(on_cpu(format!("{} runs on the CPU only", self.function)))?,
+            Placement::Asked(Some(Device::Cpu)) => Err(on_cpu("device is \"cpu\"".into()))?,
+            Placement::Resident(first) if !std::ptr::eq(first, context) => Err(Error::Device(format!(
+                "{name} is on the adapter {}, but {} is on {}: move one with \
+                 ppo_core.gpu.array(x.numpy(), adapter=...)",
+                context.adapter.label(),
+                self.residents.borrow()[0].0,
+                first.adapter.label()
+            )))?,
+            _ => self.placement.set(Placement::Resident(context)),
+        }
+        let held: *const GpuArray = array.get();
+        self.residents.borrow_mut().push((name, array));
+        // SAFETY: the class is frozen, and `residents` keeps the object alive and so in its place.
+        Ok(unsafe { &*held })
     }
 
     #[inline]
@@ -102,7 +157,7 @@ impl<'py> Call<'py> {
     }
 
     pub fn is_double(&self) -> bool {
-        self.double.get().unwrap_or(self.device.get() == Device::Cpu)
+        self.double.get().unwrap_or(self.device() == Device::Cpu)
     }
 
     /// A result in the call's precision: `out`, or a new array. All inputs must have been read.
@@ -139,6 +194,9 @@ impl<'py> Call<'py> {
         double: bool,
         out: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Allocated<'_, 'py>> {
+        if let Placement::Resident(context) = self.placement.get() {
+            return self.allocate_resident(context, shape, out);
+        }
         let array = match out {
             Some(out) => self.accept(out, shape, double)?,
             None => self.empty(shape, double)?,
@@ -156,6 +214,32 @@ impl<'py> Call<'py> {
         };
         self.held.borrow_mut().push(("the other output", array.clone()));
         Ok((array.into_any(), output))
+    }
+
+    fn allocate_resident(
+        &self,
+        context: &'static Context,
+        shape: &[usize],
+        out: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Allocated<'_, 'py>> {
+        let refuse = |cause: String| Err(Error::Value(format!("out {cause}")).into());
+        let array = match out.map(|out| out.cast::<GpuArray>()) {
+            None => Bound::new(self.py, GpuArray::floats(context, shape))?,
+            Some(Ok(array)) => array.clone(),
+            Some(Err(_)) => return refuse("must be a GpuArray, as an input is one".into()),
+        };
+        if array.get().dims[..] != *shape || array.get().element != Dtype::F32 {
+            return refuse(format!(
+                "is a {}, but the result is float32 of shape {}",
+                array.repr()?,
+                Shape(shape)
+            ));
+        }
+        if let Some((name, _)) = self.residents.borrow().iter().find(|held| held.1.is(&array)) {
+            return refuse(format!("overlaps {name}: pass another array"));
+        }
+        let held = self.hold(if out.is_some() { "out" } else { "the other output" }, array.clone())?;
+        Ok((array.into_any(), Output::Resident(&held.resident)))
     }
 
     /// NumPy allocates, as it asks for huge pages and raises `MemoryError`.
@@ -207,7 +291,10 @@ impl<'py> Call<'py> {
     /// Runs a kernel on the call's device, without the GIL unless the inputs are tiny.
     #[inline]
     pub fn run<R: Send>(&self, kernel: impl FnOnce(Device) -> crate::Result<R> + Send) -> PyResult<R> {
-        let device = self.device.get();
+        let (device, function) = (self.device(), self.function);
+        if let Placement::Resident(context) = self.placement.get() {
+            return Ok(self.py.detach(|| Job::stay_resident(context, function, || kernel(device)))?);
+        }
         let tiny = device == Device::Cpu && self.elements.get() <= TINY;
         Ok(if tiny { kernel(device) } else { self.py.detach(|| kernel(device)) }?)
     }

@@ -44,9 +44,9 @@ functions! {
         let (by_mean, by_log_std) =
             (call.gradient(&kernel.mean, Some(out))?, call.gradient(&kernel.log_std, None)?);
         let logp = call.output(kernel.samples.old_logp.shape(), None)?;
-        let stats = call.run(|device| kernel.run(device, by_mean.1, by_log_std.1, logp.1))?;
-        let fields = Fields::of_policy(call.py, &stats)?.with("logp", logp.0)?;
-        fields.with("grad_mean", by_mean.0)?.with("grad_log_std", by_log_std.0)?.build("GaussianPolicyLoss")
+        let stats = call.run(|device| kernel.start(device, [by_mean.1, by_log_std.1, logp.1]))?;
+        let fields = Fields::new(call.py).with("logp", logp.0)?.with("grad_mean", by_mean.0)?;
+        fields.with("grad_log_std", by_log_std.0)?.build_with("GaussianPolicyLoss", stats)
     }
 
     /// PPO's clipped loss of a softmax policy, with its gradient. Returns `CategoricalPolicyLoss`.
@@ -66,11 +66,11 @@ functions! {
         let kernel = CategoricalPolicyLoss { logits: logits.floats()?, splits: splits.as_deref(), samples };
         let (grad, logp) =
             (call.gradient(&kernel.logits, Some(out))?, call.output(kernel.samples.old_logp.shape(), None)?);
-        let stats = call.run(|device| kernel.run(device, grad.1, logp.1))?;
-        Fields::of_policy(call.py, &stats)?
+        let stats = call.run(|device| kernel.start(device, [grad.1, logp.1]))?;
+        Fields::new(call.py)
             .with("logp", logp.0)?
             .with("grad", grad.0)?
-            .build("CategoricalPolicyLoss")
+            .build_with("CategoricalPolicyLoss", stats)
     }
 
     /// Each token's log-probability under `softmax(logits / temperature)`, and the entropy. Returns

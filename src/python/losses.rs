@@ -40,7 +40,7 @@ macro_rules! policy_loss {
                 let reduce = [reduction, total_tokens, total_rows, total_groups, groups, group_size];
                 let kernel = $crate::PolicyLoss {
                     mask: mask.maybe_array()?,
-                    lengths: lengths.maybe_array()?,
+                    lengths: lengths.maybe_host_array()?,
                     objective: objective.choice()?,
                     $(ratio: $ratio.choice()?,)?
                     band: band(clip, clip_low, clip_high)?,
@@ -59,12 +59,9 @@ macro_rules! policy_loss {
                 let (grad, output) = call.gradient(&kernel.logp, Some(out))?;
                 let by_entropy = kernel.entropy.as_ref().map(|entropy| call.gradient(entropy, None));
                 let (grad_entropy, second) = by_entropy.transpose()?.unzip();
-                let stats = call.run(|device| match second {
-                    Some(second) => kernel.run_with_entropy(device, output, second),
-                    None => kernel.run(device, output),
-                })?;
-                let fields = super::Fields::of_policy(call.py, &stats)?.with("ref_kl", stats.ref_kl)?;
-                fields.with("grad", grad)?.with("grad_entropy", grad_entropy)?.build("PolicyLoss")
+                let stats = call.run(|device| kernel.start(device, output, second))?;
+                let fields = super::Fields::new(call.py).with("grad", grad)?.with("grad_entropy", grad_entropy)?;
+                fields.build_with("PolicyLoss", stats.map($crate::python::results::WithReference))
             }
         }
     };
@@ -127,7 +124,7 @@ functions! {
     /// array([1., 1.])
     fn gspo_ratios(call: logp, old_logp; mask = None; *, lengths = None, device = None, out = None) {
         device.device()?;
-        let (mask, lengths) = (mask.maybe_array()?, lengths.maybe_array()?);
+        let (mask, lengths) = (mask.maybe_array()?, lengths.maybe_host_array()?);
         let kernel = GspoRatios { logp: logp.floats()?, old_logp: old_logp.floats()?, mask, lengths };
         call.fill(&per_row(&kernel.logp, kernel.lengths.as_ref()), out, |device, output| {
             kernel.run(device, output)
@@ -177,15 +174,14 @@ functions! {
             values: values.floats()?,
             returns: returns.floats()?,
             mask: mask.maybe_array()?,
-            lengths: lengths.maybe_array()?,
+            lengths: lengths.maybe_host_array()?,
             old_values: old_values.maybe_floats()?,
             clip: clip.maybe_number()?,
             clip_mode: clip_mode.choice()?,
             reduce: reduce([reduction, total_tokens, total_rows, total_groups, groups, group_size])?,
         };
         let (grad, output) = call.gradient(&kernel.values, Some(out))?;
-        let stats = call.run(|device| kernel.run(device, output))?;
-        let fields = Fields::new(call.py).with("loss", stats.loss)?.with("grad", grad)?;
-        fields.with("cut_fraction", stats.cut_fraction)?.with("count", stats.count)?.build("ValueLoss")
+        let stats = call.run(|device| kernel.start(device, output))?;
+        Fields::new(call.py).with("grad", grad)?.build_with("ValueLoss", stats)
     }
 }

@@ -29,26 +29,13 @@ fn get_num_threads() -> PyResult<usize> {
 #[pyfunction]
 fn info(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     let (info, dict) = (py.detach(crate::info)?, PyDict::new(py));
-    let describe = |adapter: &crate::Adapter| {
-        let dict = PyDict::new(py);
-        dict.set_item("name", &adapter.name)?;
-        dict.set_item("backend", &adapter.backend)?;
-        dict.set_item("software", adapter.software).map(|()| dict)
-    };
+    let describe = |adapter| super::gpu::describe(py, adapter);
     dict.set_item("version", info.version)?;
     dict.set_item("simd", info.simd)?;
     dict.set_item("threads", info.threads)?;
     dict.set_item("gpu", info.gpu.as_ref().ok().map(describe).transpose()?)?;
     dict.set_item("gpu_error", info.gpu.err().map(|error| error.to_string()))?;
     Ok(dict)
-}
-
-#[pyfunction]
-fn _gpu_available(py: Python<'_>) -> PyResult<bool> {
-    match py.detach(crate::device::adapter) {
-        Err(crate::Error::Device(_)) => Ok(false),
-        other => Ok(other.map(|_| true)?),
-    }
 }
 
 /// The instruction sets that this processor runs, best first.
@@ -67,7 +54,6 @@ pub(super) fn export(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(get_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(info, module)?)?;
-    module.add_function(wrap_pyfunction!(_gpu_available, module)?)?;
     module.add_function(wrap_pyfunction!(_simd_levels, module)?)?;
     module.add_function(wrap_pyfunction!(_set_simd, module)?)
 }

@@ -4,6 +4,7 @@ mod advantages;
 mod argument;
 mod call;
 mod compat;
+mod gpu;
 mod heads;
 mod learner;
 mod losses;
@@ -67,7 +68,7 @@ macro_rules! functions {
                 $($($optional: $crate::python::argument::Value<'py>,)+)?
                 $($($keyword: $crate::python::argument::Value<'py>,)+)?
             ) -> pyo3::PyResult<pyo3::Bound<'py, pyo3::PyAny>> {
-                let $call = &$crate::python::call::Call::new(py);
+                let $call = &$crate::python::call::Call::named(py, stringify!($name));
                 $(let $required = $call.argument(stringify!($required), &$required);)+
                 $($(let $optional = $call.argument(stringify!($optional), &$optional);)+)?
                 $($(let $keyword = $call.argument(stringify!($keyword), &$keyword);)+)?
@@ -90,6 +91,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<running::RunningStats>()?;
     let exports = [
         machine::export,
+        gpu::export,
         advantages::export,
         losses::export,
         losses::policy::export,

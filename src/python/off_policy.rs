@@ -70,21 +70,14 @@ functions! {
             logp: logp.floats()?,
             sampler_logp: sampler_logp.floats()?,
             mask: mask.maybe_array()?,
-            lengths: lengths.maybe_array()?,
+            lengths: lengths.maybe_host_array()?,
             level: level.choice()?,
             mode: mode.choice()?,
             low: low.maybe_number()?,
             high: high.maybe_number()?,
         };
         let (weights, output) = call.output(kernel.logp.shape(), Some(out))?;
-        let stats = call.run(|device| kernel.run(device, output))?;
-        let fields = Fields::new(call.py)
-            .with("weights", weights)?
-            .with("ess", stats.ess)?
-            .with("mean", stats.mean)?;
-        fields
-            .with("outside_fraction", stats.outside_fraction)?
-            .with("count", stats.count)?
-            .build("ImportanceWeights")
+        let stats = call.run(|device| kernel.start(device, output))?;
+        Fields::new(call.py).with("weights", weights)?.build_with("ImportanceWeights", stats)
     }
 }

@@ -3,7 +3,10 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyCFunction, PyDict, PyTuple};
+
+use crate::later::Later;
+use crate::{ImportanceStats, PolicyStats, ValueStats};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -36,6 +39,37 @@ impl NamedPair {
     }
 }
 
+/// Statistics that become fields of a result.
+pub(super) trait Scalars: 'static {
+    fn add_to<'py>(&self, fields: Fields<'py>) -> PyResult<Fields<'py>>;
+}
+
+macro_rules! scalars {
+    ($($type:ty: $($field:ident),+;)+) => {$(
+        impl Scalars for $type {
+            fn add_to<'py>(&self, fields: Fields<'py>) -> PyResult<Fields<'py>> {
+                $(let fields = fields.with(stringify!($field), self.$field)?;)+
+                Ok(fields)
+            }
+        }
+    )+};
+}
+
+scalars! {
+    PolicyStats: loss, approx_kl, clip_fraction, cut_fraction, entropy, count;
+    ValueStats: loss, cut_fraction, count;
+    ImportanceStats: ess, mean, outside_fraction, count;
+}
+
+/// The statistics of a loss that may have a reference policy.
+pub(super) struct WithReference(pub PolicyStats);
+
+impl Scalars for WithReference {
+    fn add_to<'py>(&self, fields: Fields<'py>) -> PyResult<Fields<'py>> {
+        self.0.add_to(fields)?.with("ref_kl", self.0.ref_kl)
+    }
+}
+
 /// The fields of a frozen result.
 pub(super) struct Fields<'py>(Bound<'py, PyDict>);
 
@@ -48,17 +82,20 @@ impl<'py> Fields<'py> {
         self.0.set_item(name, value.into_bound_py_any(self.0.py())?).map(|()| self)
     }
 
-    pub fn of_policy(py: Python<'py>, stats: &crate::PolicyStats) -> PyResult<Self> {
-        Self::new(py)
-            .with("loss", stats.loss)?
-            .with("approx_kl", stats.approx_kl)?
-            .with("clip_fraction", stats.clip_fraction)?
-            .with("cut_fraction", stats.cut_fraction)?
-            .with("entropy", stats.entropy)?
-            .with("count", stats.count)
-    }
-
     pub fn build(self, name: &str) -> PyResult<Object<'py>> {
         class(self.0.py(), name)?.call((), Some(&self.0))
+    }
+
+    /// Scalars that are still on the GPU are read when the first is asked for.
+    pub fn build_with<S: Scalars + Send>(self, name: &str, scalars: Later<S>) -> PyResult<Object<'py>> {
+        let read = match scalars {
+            Later::Now(scalars) => return scalars.add_to(self)?.build(name),
+            Later::Recorded(read) => read,
+        };
+        let fields = PyCFunction::new_closure(self.0.py(), None, None, move |arguments, _| {
+            let py = arguments.py();
+            py.detach(&read)?.add_to(Fields::new(py)).map(|fields| fields.0.unbind())
+        })?;
+        class(self.0.py(), name)?.call_method1("_deferred", (self.0, fields))
     }
 }

@@ -141,7 +141,7 @@ functions! {
             logp: logp.floats()?,
             ref_logp: ref_logp.floats()?,
             mask: mask.maybe_array()?,
-            lengths: lengths.maybe_array()?,
+            lengths: lengths.maybe_host_array()?,
             kl_coef: kl_coef.number()?,
             kind: kind.choice()?,
         };

@@ -2,6 +2,7 @@
 
 use super::Plan;
 use crate::gpu::{Job, Reach, SUM};
+use crate::later::Later;
 use crate::ops::tally::Tally;
 use crate::rows::Rows;
 use crate::{Output, Result};
@@ -14,7 +15,12 @@ fn load(i: u32, row: u32) -> Acc {
 }
 ";
 
-pub(super) fn run(Plan { head, choices }: &Plan, job: &mut Job, grad: Output, logp: Output) -> Result<Tally> {
+pub(super) fn run(
+    Plan { head, choices }: &Plan,
+    job: &Job,
+    grad: Output,
+    logp: Output,
+) -> Result<Later<Tally>> {
     let spans = choices.spans();
     let summed = choices.record(job, &spans)?;
     let kernel = summed.over_choices(ADD_CHOICES).mask(summed.mask.as_ref(), Reach::Rows);
@@ -22,6 +28,6 @@ pub(super) fn run(Plan { head, choices }: &Plan, job: &mut Job, grad: Output, lo
         job.reduce_rows(kernel, SUM, &Rows::Uniform { count: head.count, width: choices.sizes.len() })?;
     let weighed = head.record(job, &scores, summed.mask.as_ref())?;
     let buffer = summed.gradient(job, &weighed.of_logp, Some(&weighed.of_entropy))?;
-    job.download(&buffer, grad)?;
-    weighed.download(job, logp)
+    job.deliver(&buffer, grad)?;
+    weighed.deliver(job, logp)
 }

@@ -8,6 +8,7 @@ use super::heads::Head;
 use super::softmax::Choices;
 use crate::device::execute;
 use crate::error::ensure;
+use crate::later::Later;
 use crate::{Array, Device, Output, PolicyStats, Result, Samples, check};
 
 /// Log-probability, entropy, clipped loss and gradient of a softmax policy, in one pass.
@@ -40,9 +41,12 @@ impl<'a> CategoricalPolicyLoss<'a> {
         grad: impl Into<Output<'o>>,
         logp: impl Into<Output<'o>>,
     ) -> Result<PolicyStats> {
+        self.start(device, [grad.into(), logp.into()])?.wait()
+    }
+
+    pub(crate) fn start(&self, device: Device, [grad, logp]: [Output; 2]) -> Result<Later<PolicyStats>> {
         let plan = self.plan()?;
-        let (grad, logp) =
-            (grad.into().sized("grad", self.logits.len())?, logp.into().sized("logp", plan.head.count)?);
+        let (grad, logp) = (grad.sized("grad", self.logits.len())?, logp.sized("logp", plan.head.count)?);
         plan.head.finish(execute!(device, "logits and advantages", run(&plan, grad, logp))?)
     }
 

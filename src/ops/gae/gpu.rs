@@ -11,7 +11,7 @@ fn ended(i: u32) -> bool { return terminated(i) || truncated(i); }
 fn value(i: u32, row: u32) -> f32 { return checked(values(i + row * args.surplus)); }
 ";
 
-pub(super) fn run(plan: &Plan, job: &mut Job, outputs: Pair) -> Result<()> {
+pub(super) fn run(plan: &Plan, job: &Job, outputs: Pair) -> Result<()> {
     let outputs = outputs.split();
     let buffers = [job.buffer(Kind::Float, outputs[0].len())?, job.buffer(Kind::Float, outputs[1].len())?];
     let rows = plan.element_rows();
@@ -22,13 +22,13 @@ pub(super) fn run(plan: &Plan, job: &mut Job, outputs: Pair) -> Result<()> {
         kernel,
         buffers.each_ref().map(|buffer| Some(buffer).filter(|buffer| buffer.len() > 0)),
     )?;
-    buffers.iter().zip(outputs).try_for_each(|(buffer, output)| job.download(buffer, output))
+    buffers.iter().zip(outputs).try_for_each(|(buffer, output)| job.deliver(buffer, output))
 }
 
 /// Scans with a kernel from [`inputs`].
 pub(in crate::ops) fn record(
     plan: &Plan,
-    job: &mut Job,
+    job: &Job,
     kernel: Kernel,
     outputs: [Option<&Buffer>; 2],
 ) -> Result<()> {
@@ -80,9 +80,14 @@ pub(in crate::ops) fn inputs<'k>(plan: &Plan, job: &Job, rows: &'k Rows) -> Resu
             "finals",
             job.floats_any("final_values", plan.final_values)?.as_ref(),
             Kind::Float,
-            Reach::Items,
+            Reach::some_items(),
         )
-        .read_any("values", critic.as_ref(), Kind::Float, Reach::by(values))
+        .read_any(
+            "values",
+            critic.as_ref(),
+            Kind::Float,
+            if surplus == 0 || rows.count() == 1 { Reach::Items } else { Reach::by(values) },
+        )
         .switch("rewards_per_row", matches!(plan.rewards, Spread::PerRow(_)))
         .float("carry", plan.carry)
         .uint("surplus", surplus)

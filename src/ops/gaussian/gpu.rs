@@ -3,10 +3,11 @@
 use super::{HALF_LN_TWO_PI, Outputs, Plan};
 use crate::Result;
 use crate::gpu::{Job, Kernel, Kind, Reach, SUM};
+use crate::later::Later;
 use crate::ops::tally::Tally;
 use crate::rows::Rows;
 
-pub(super) fn run(plan: &Plan, job: &mut Job, outputs: Outputs) -> Result<Tally> {
+pub(super) fn run(plan: &Plan, job: &Job, outputs: Outputs) -> Result<Later<Tally>> {
     let (head, samples) = (&plan.head, plan.head.samples);
     let (rows, mask) =
         (Rows::Uniform { count: head.count, width: head.width }, job.flags("mask", samples.mask.as_ref())?);
@@ -36,7 +37,7 @@ pub(super) fn run(plan: &Plan, job: &mut Job, outputs: Outputs) -> Result<Tally>
     if plan.shared {
         grad_log_std = job.column_sums(&grad_log_std, head.width)?;
     }
-    job.download(&grad_mean, outputs.grad_mean)?;
-    job.download(&grad_log_std, outputs.grad_log_std)?;
-    weighed.download(job, outputs.logp)
+    job.deliver(&grad_mean, outputs.grad_mean)?;
+    job.deliver(&grad_log_std, outputs.grad_log_std)?;
+    weighed.deliver(job, outputs.logp)
 }

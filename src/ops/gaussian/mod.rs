@@ -16,6 +16,7 @@ use crate::array::Shape;
 use crate::device::execute;
 use crate::error::ensure;
 use crate::fault::{self, Live};
+use crate::later::Later;
 use crate::{Array, Device, Output, PolicyStats, Result, Samples, check};
 
 const HALF_LN_TWO_PI: f64 = 0.918_938_533_204_672_8;
@@ -60,11 +61,15 @@ impl<'a> GaussianPolicyLoss<'a> {
         grad_log_std: impl Into<Output<'o>>,
         logp: impl Into<Output<'o>>,
     ) -> Result<PolicyStats> {
-        let plan = self.plan()?;
+        self.start(device, [grad_mean.into(), grad_log_std.into(), logp.into()])?.wait()
+    }
+
+    pub(crate) fn start(&self, device: Device, outputs: [Output; 3]) -> Result<Later<PolicyStats>> {
+        let (plan, [grad_mean, grad_log_std, logp]) = (self.plan()?, outputs);
         let outputs = Outputs {
-            grad_mean: grad_mean.into().sized("grad_mean", self.mean.len())?,
-            grad_log_std: grad_log_std.into().sized("grad_log_std", self.log_std.len())?,
-            logp: logp.into().sized("logp", plan.head.count)?,
+            grad_mean: grad_mean.sized("grad_mean", self.mean.len())?,
+            grad_log_std: grad_log_std.sized("grad_log_std", self.log_std.len())?,
+            logp: logp.sized("logp", plan.head.count)?,
         };
         plan.head.finish(execute!(device, "mean, log_std, actions and advantages", run(&plan, outputs))?)
     }

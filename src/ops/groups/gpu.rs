@@ -13,7 +13,7 @@ fn apply(i: u32, row: u32) {
 }
 ";
 
-pub(super) fn run(members: &Members, job: &mut Job, call: &GroupAdvantages, output: Output) -> Result<()> {
+pub(super) fn run(members: &Members, job: &Job, call: &GroupAdvantages, output: Output) -> Result<()> {
     let (rows, samples) = (&members.grouping.rows, job.floats("rewards", members.rewards)?);
     let rewards = members.grouping.gather(job, &samples)?;
     let moments = job.moments(&rewards, None, members.skip_nan, rows)?;
@@ -48,11 +48,11 @@ pub(super) fn run(members: &Members, job: &mut Job, call: &GroupAdvantages, outp
             job.map(kernel, samples.len())?;
         }
     }
-    job.download(&advantages, output)
+    job.deliver(&advantages, output)
 }
 
 /// Selects each group's middle rewards, two bits a pass: see `median.wgsl`.
-fn middles(job: &mut Job, rewards: &Buffer, moments: &Buffer, rows: &Rows) -> Result<Buffer> {
+fn middles(job: &Job, rewards: &Buffer, moments: &Buffer, rows: &Rows) -> Result<Buffer> {
     let mut found = job.buffer(Kind::Acc, rows.count())?;
     for pass in 0..=16 {
         let kernel = Kernel::new(&[include_str!("median.wgsl")])

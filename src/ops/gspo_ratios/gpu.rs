@@ -12,7 +12,7 @@ fn formula(i: u32, row: u32) -> f32 { return ratio_of(sums(i).x.x / f32(max(sums
 
 /// For each row, an accumulator with its live tokens in `n.x` and the sum of their `new - old` in `x.x`.
 pub(in crate::ops) fn row_sums(
-    job: &mut Job,
+    job: &Job,
     [new, old]: [&Buffer; 2],
     mask: Option<&Buffer>,
     rows: &Rows,
@@ -24,11 +24,11 @@ pub(in crate::ops) fn row_sums(
     job.reduce_rows(kernel, SUM, rows)
 }
 
-pub(super) fn run(call: &GspoRatios, job: &mut Job, rows: &Rows, output: Output) -> Result<()> {
+pub(super) fn run(call: &GspoRatios, job: &Job, rows: &Rows, output: Output) -> Result<()> {
     let (new, old) = (job.floats("logp", &call.logp)?, job.floats("old_logp", &call.old_logp)?);
     let mask = job.flags("mask", call.mask.as_ref())?;
     let sums = row_sums(job, [&new, &old], mask.as_ref(), rows)?;
     let ratios =
         job.map_formula(Kernel::new(&[RATIO, FORMULA]).read("sums", &sums, Reach::Items), None, sums.len())?;
-    job.download(&ratios, output)
+    job.deliver(&ratios, output)
 }

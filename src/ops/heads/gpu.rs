@@ -2,6 +2,7 @@
 
 use super::Head;
 use crate::gpu::{Buffer, Job, Kernel, Kind, Reach, SUM};
+use crate::later::Later;
 use crate::ops::band::RATIO;
 use crate::ops::tally::Tally;
 use crate::rows::{Rows, Spread};
@@ -17,8 +18,8 @@ pub(in crate::ops) struct Weighed {
 
 impl Head<'_> {
     /// `scores` has an accumulator for each sample, whose `x` starts with its log-probability and entropy.
-    pub fn record(&self, job: &mut Job, scores: &Buffer, mask: Option<&Buffer>) -> Result<Weighed> {
-        let scales = self.reducer.record(job, mask, &Rows::Uniform { count: self.count, width: 1 })?;
+    pub fn record(&self, job: &Job, scores: &Buffer, mask: Option<&Buffer>) -> Result<Weighed> {
+        let scales = self.reducer.record(job, mask, &Rows::Uniform { count: self.count, width: 1 }, None)?;
         let floats = || job.buffer(Kind::Float, self.count);
         let (logp, of_logp, of_entropy) = (floats()?, floats()?, floats()?);
         let kernel = Kernel::new(&[RATIO, include_str!("heads.wgsl")])
@@ -36,8 +37,8 @@ impl Head<'_> {
 }
 
 impl Weighed {
-    pub fn download(&self, job: &mut Job, logp: Output) -> Result<Tally> {
-        job.download(&self.logp, logp)?;
-        Tally::download(job, &self.sums)
+    pub fn deliver(&self, job: &Job, logp: Output) -> Result<Later<Tally>> {
+        job.deliver(&self.logp, logp)?;
+        Tally::of(job, &self.sums)
     }
 }

@@ -10,6 +10,7 @@ use super::reduction::Reducer;
 use super::tally::Tally;
 use crate::array::Shape;
 use crate::error::refuse;
+use crate::later::Later;
 use crate::{Array, Band, PolicyStats, Result, check, fault};
 
 /// `N` samples of a control policy. Their loss is the mean of `-min(ρ A, clamp(ρ) A)`, less
@@ -84,8 +85,8 @@ impl Head<'_> {
         [Some(&self.samples.old_logp), Some(&self.samples.advantages)]
     }
 
-    pub fn finish(&self, tally: Tally) -> Result<PolicyStats> {
-        self.reducer.check_total(tally.count).map(|()| tally.into())
+    pub fn finish(&self, tally: Later<Tally>) -> Result<Later<PolicyStats>> {
+        Ok(self.reducer.check_total(tally)?.map(Into::into))
     }
 
     pub fn find_fault(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use super::{Plan, Sums, WeightLevel};
 use crate::gpu::{Job, Kernel, Kind, Reach, SUM};
+use crate::later::Later;
 use crate::ops::band::RATIO;
 use crate::ops::gspo_ratios::gpu::row_sums;
 use crate::{Output, Result};
@@ -16,7 +17,7 @@ fn log_ratio(i: u32) -> f32 { return sums(i).x.x / select(1.0, f32(sums(i).n.x),
 ";
 const SPREAD: &str = "fn formula(i: u32, row: u32) -> f32 { return of_rows(row); }\n";
 
-pub(super) fn run(Plan { call, rows, limits }: &Plan, job: &mut Job, output: Output) -> Result<Sums> {
+pub(super) fn run(Plan { call, rows, limits }: &Plan, job: &Job, output: Output) -> Result<Later<Sums>> {
     let (logp, sampler_logp) =
         (job.floats("logp", &call.logp)?, job.floats("sampler_logp", &call.sampler_logp)?);
     let (mask, by_row) = (job.flags("mask", call.mask.as_ref())?, call.level != WeightLevel::Token);
@@ -42,13 +43,11 @@ pub(super) fn run(Plan { call, rows, limits }: &Plan, job: &mut Job, output: Out
         let kernel = Kernel::new(&[SPREAD]).rows(&job.layout(rows)?).read("of_rows", &weights, Reach::Rows);
         weights = job.map_formula(kernel, mask.as_ref(), rows.len())?;
     }
-    job.download(&weights, output)?;
-    let total = job.download_total(&sums)?;
-    job.alarm.raise_if(!total.x[1].is_finite());
-    Ok(Sums {
+    job.deliver(&weights, output)?;
+    Ok(job.total(&sums)?.map(|total| Sums {
         weights: total.x[0].into(),
         squares: total.x[1].into(),
         count: total.n[0] as usize,
         outside: total.n[1] as usize,
-    })
+    }))
 }

@@ -8,6 +8,7 @@ use crate::check::choice;
 use crate::cpu::Merge;
 use crate::device::execute;
 use crate::error::ensure;
+use crate::later::Later;
 use crate::rows::Rows;
 use crate::{Array, Device, Output, Result, check, fault};
 
@@ -90,6 +91,20 @@ struct Sums {
     outside: usize,
 }
 
+impl Sums {
+    fn statistics(self) -> ImportanceStats {
+        let count = self.count.max(1) as f64;
+        let ess =
+            if self.squares > 0.0 { (self.weights / self.squares * self.weights).min(count) } else { 0.0 };
+        ImportanceStats {
+            ess,
+            mean: self.weights / count,
+            outside_fraction: self.outside as f64 / count,
+            count: self.count,
+        }
+    }
+}
+
 impl Merge for Sums {
     fn merge(&mut self, later: Self) {
         self.weights += later.weights;
@@ -109,19 +124,13 @@ impl<'a> ImportanceWeights<'a> {
 
     /// Fills an output of `logp`'s shape with each token's weight.
     pub fn run<'o>(&self, device: Device, weights: impl Into<Output<'o>>) -> Result<ImportanceStats> {
-        let (plan, weights) = (self.plan()?, weights.into().sized("weights", self.logp.len())?);
-        let sums = execute!(device, "logp and sampler_logp", run(&plan, weights))?;
-        let count = sums.count.max(1) as f64;
-        Ok(ImportanceStats {
-            ess: if sums.squares > 0.0 {
-                (sums.weights / sums.squares * sums.weights).min(count)
-            } else {
-                0.0
-            },
-            mean: sums.weights / count,
-            outside_fraction: sums.outside as f64 / count,
-            count: sums.count,
-        })
+        self.start(device, weights.into())?.wait()
+    }
+
+    pub(crate) fn start(&self, device: Device, weights: Output) -> Result<Later<ImportanceStats>> {
+        let (plan, weights) = (self.plan()?, weights.sized("weights", self.logp.len())?);
+        let sums: Later<Sums> = execute!(device, "logp and sampler_logp", run(&plan, weights))?;
+        Ok(sums.map(Sums::statistics))
     }
 
     fn plan(&self) -> Result<Plan<'_>> {

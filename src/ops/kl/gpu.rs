@@ -19,9 +19,9 @@ impl Kl {
     }
 }
 
-pub(super) fn run(call: &KlEstimate, job: &mut Job, output: Output) -> Result<()> {
+pub(super) fn run(call: &KlEstimate, job: &Job, output: Output) -> Result<()> {
     let kernel = call.kind.declare(Kernel::new(&[RATIO, FORMULA]));
     let result =
         job.pointwise(kernel, &[("logp", &call.logp), ("ref_logp", &call.ref_logp)], call.mask.as_ref())?;
-    job.download(&result, output)
+    job.deliver(&result, output)
 }

@@ -2,19 +2,26 @@
 
 use super::{Objective, Plan, RatioLevel};
 use crate::gpu::{Job, Kernel, Kind, Reach, SUM};
+use crate::later::Later;
 use crate::ops::band::RATIO;
 use crate::ops::gspo_ratios::gpu::row_sums;
 use crate::ops::tally::Tally;
 use crate::rows::Spread;
 use crate::{Output, Result};
 
-pub(super) fn run(plan: &Plan, job: &mut Job, grad: Output, grad_entropy: Option<Output>) -> Result<Tally> {
+pub(super) fn run(
+    plan: &Plan,
+    job: &Job,
+    grad: Output,
+    grad_entropy: Option<Output>,
+) -> Result<Later<Tally>> {
     let (call, terms, len) = (plan.call, plan.terms, plan.rows.len());
     let (logp, old_logp) = (job.floats("logp", &call.logp)?, job.floats("old_logp", &call.old_logp)?);
     let mask = job.flags("mask", call.mask.as_ref())?;
     let sums = (call.ratio == RatioLevel::Sequence)
-        .then(|| row_sums(job, [&logp, &old_logp], mask.as_ref(), &plan.rows));
-    let scales = plan.reducer.record(job, mask.as_ref(), &plan.rows)?;
+        .then(|| row_sums(job, [&logp, &old_logp], mask.as_ref(), &plan.rows))
+        .transpose()?;
+    let scales = plan.reducer.record(job, mask.as_ref(), &plan.rows, sums.as_ref())?;
     let grads = job.buffer(Kind::Float, len)?;
     let entropy_grads = grad_entropy.as_ref().map(|_| job.buffer(Kind::Float, len)).transpose()?;
     let kernel = Kernel::new(&[RATIO, include_str!("policy_loss.wgsl")])
@@ -22,7 +29,7 @@ pub(super) fn run(plan: &Plan, job: &mut Job, grad: Output, grad_entropy: Option
         .read("logp", &logp, Reach::Items)
         .read("old_logp", &old_logp, Reach::Items)
         .mask(mask.as_ref(), Reach::Items)
-        .read_any("row_sums", sums.transpose()?.as_ref(), Kind::Acc, Reach::Rows)
+        .read_any("row_sums", sums.as_ref(), Kind::Acc, Reach::Rows)
         .spread(job, "advantages", plan.advantages)?
         .spread(job, "weights", plan.weights)?
         .spread(job, "ref_logp", Spread::or(call.ref_logp.as_ref(), 0.0))?
@@ -38,9 +45,9 @@ pub(super) fn run(plan: &Plan, job: &mut Job, grad: Output, grad_entropy: Option
         .float("kl_coef", terms.kl_coef)
         .float("ent_coef", terms.ent_coef);
     let sums = job.map_reduce(terms.kl.declare(terms.bounds.declare(scales.declare(kernel))), SUM, len)?;
-    job.download(&grads, grad)?;
+    job.deliver(&grads, grad)?;
     if let Some((buffer, output)) = entropy_grads.zip(grad_entropy) {
-        job.download(&buffer, output)?;
+        job.deliver(&buffer, output)?;
     }
-    Tally::download(job, &sums)
+    Tally::of(job, &sums)
 }

@@ -10,6 +10,7 @@ use crate::check::choice;
 use crate::device::execute;
 use crate::error::{ensure, refuse};
 use crate::fault::Live;
+use crate::later::Later;
 use crate::rows::{Rows, Spread};
 use crate::{Array, Band, Device, Kl, Output, Reduce, Reduction, Result, check};
 
@@ -185,7 +186,7 @@ impl<'a> PolicyLoss<'a> {
 
     /// Fills `grad` with the loss's derivative by `logp`.
     pub fn run<'o>(&self, device: Device, grad: impl Into<Output<'o>>) -> Result<PolicyStats> {
-        self.compute(device, grad.into(), None)
+        self.start(device, grad.into(), None)?.wait()
     }
 
     /// As [`Self::run`], and fills `grad_entropy` with the derivative by `entropy`.
@@ -196,21 +197,21 @@ impl<'a> PolicyLoss<'a> {
         grad_entropy: impl Into<Output<'o>>,
     ) -> Result<PolicyStats> {
         ensure!(self.entropy.is_some(), "grad_entropy was asked for, but entropy was not given");
-        self.compute(device, grad.into(), Some(grad_entropy.into()))
+        self.start(device, grad.into(), Some(grad_entropy.into()))?.wait()
     }
 
-    fn compute<'o>(
+    pub(crate) fn start<'o>(
         &self,
         device: Device,
         grad: Output<'o>,
         grad_entropy: Option<Output<'o>>,
-    ) -> Result<PolicyStats> {
+    ) -> Result<Later<PolicyStats>> {
         let (plan, len) = (self.plan()?, self.logp.len());
         let grad = grad.sized("grad", len)?;
         let grad_entropy = grad_entropy.map(|output| output.sized("grad_entropy", len)).transpose()?;
         let tally =
             execute!(device, "logp, advantages and the other inputs", run(&plan, grad, grad_entropy))?;
-        plan.reducer.check_total(tally.count).map(|()| tally.into())
+        Ok(plan.reducer.check_total(tally)?.map(Into::into))
     }
 
     /// The optional arrays that have `logp`'s shape, and `old_logp`.

@@ -7,6 +7,13 @@ use crate::rows::Rows;
 
 const COUNT_TOKENS: &str =
     "fn load(i: u32, row: u32) -> Acc { return Acc(vec4(0.0), vec4(u32(mask(i)))); }\n";
+/// The same, four flags at a time.
+const COUNT_WORDS: &str = "
+fn load(i: u32, row: u32) -> Acc {
+    let flags = extractBits(words(i), 0u, 8u * min(args.tokens - 4u * i, 4u));
+    return Acc(vec4(0.0), vec4(countOneBits(flags), 0u, 0u, 0u));
+}
+";
 const COUNT_UNITS: &str =
     "fn load(i: u32, row: u32) -> Acc { return Acc(vec4(0.0), vec4(u32(sizes(i) > 0.0))); }\n";
 const ADD_SIZES: &str = "fn load(i: u32, row: u32) -> Acc { return Acc(vec4(0.0), vec4(u32(sizes(i)))); }\n";
@@ -32,21 +39,44 @@ impl Scales {
     }
 }
 
-fn as_floats(job: &mut Job, counts: &Buffer) -> Result<Buffer> {
+fn as_floats(job: &Job, counts: &Buffer) -> Result<Buffer> {
     job.map_formula(Kernel::new(&[AS_FLOATS]).read("counts", counts, Reach::Items), None, counts.len())
 }
 
+/// Each row's live tokens, in `n.x`.
+fn count_tokens(job: &Job, mask: Option<&Buffer>, rows: &Rows) -> Result<Buffer> {
+    match (mask, rows) {
+        (Some(mask), &Rows::Uniform { count, width }) if count == 1 || width.is_multiple_of(4) => {
+            let kernel = Kernel::new(&[COUNT_WORDS]).read("words", &mask.as_words(), Reach::Items);
+            job.reduce_rows(
+                kernel.uint("tokens", rows.len()),
+                SUM,
+                &Rows::Uniform { count, width: width.div_ceil(4) },
+            )
+        }
+        _ => job.reduce_rows(Kernel::new(&[COUNT_TOKENS]).mask(mask, Reach::Items), SUM, rows),
+    }
+}
+
 impl Reducer {
-    pub fn record(&self, job: &mut Job, mask: Option<&Buffer>, rows: &Rows) -> Result<Scales> {
-        let given = self.given_scale();
+    /// `counts` has each row's live tokens in `n.x`, if the caller has them already.
+    pub fn record(
+        &self,
+        job: &Job,
+        mask: Option<&Buffer>,
+        rows: &Rows,
+        counts: Option<&Buffer>,
+    ) -> Result<Scales> {
+        let all_tokens = matches!(self.unit, Unit::Token) && mask.is_none();
+        let given = self.given_scale().or(all_tokens.then(|| 1.0 / rows.len().max(1) as f64));
         if given.is_some() && !self.averages {
             return Ok(Scales { given, units: None, sizes: None });
         }
-        let tokens = Kernel::new(&[COUNT_TOKENS]).mask(mask, Reach::Items);
         if let Unit::Token = self.unit {
-            return Ok(Scales { given, units: Some(job.map_reduce(tokens, SUM, rows.len())?), sizes: None });
+            let units = count_tokens(job, mask, &Rows::Uniform { count: 1, width: rows.len() })?;
+            return Ok(Scales { given, units: Some(units), sizes: None });
         }
-        let counts = job.reduce_rows(tokens, SUM, rows)?;
+        let counts = counts.cloned().map_or_else(|| count_tokens(job, mask, rows), Ok)?;
         let mut of_units = as_floats(job, &counts)?;
         let mut of_rows = of_units.clone();
         if let Unit::Group(grouping) = &self.unit {

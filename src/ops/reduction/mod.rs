@@ -5,8 +5,10 @@ pub(super) mod cpu;
 pub(super) mod gpu;
 
 use super::grouping::Grouping;
+use super::tally::Tally;
 use crate::check::choice;
 use crate::error::{ensure, refuse};
+use crate::later::Later;
 use crate::rows::Rows;
 use crate::{Array, Groups, Result, check};
 
@@ -108,12 +110,13 @@ impl Reducer {
         Ok(Self { unit: Unit::Token, averages: false, total: total.map(|total| ("total_rows", total)) })
     }
 
-    /// Refuses a total of 0 for a batch that turned out to have `live` tokens.
-    pub fn check_total(&self, live: usize) -> Result<()> {
-        if let Some((name, total)) = self.total {
-            ensure!(total > 0.0 || live == 0, "{name} is 0, but must be above 0 while anything is live");
-        }
-        Ok(())
+    /// Refuses a total of 0 for a batch that turns out to have live tokens. Only such a total waits for them.
+    #[inline]
+    pub fn check_total(&self, tally: Later<Tally>) -> Result<Later<Tally>> {
+        let Some((name, 0.0)) = self.total else { return Ok(tally) };
+        let tally = tally.wait()?;
+        ensure!(tally.count == 0, "{name} is 0, but must be above 0 while anything is live");
+        Ok(tally.into())
     }
 
     /// One over the divisor, if that was given. A total of 0 is left to [`Self::check_total`].

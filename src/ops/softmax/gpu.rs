@@ -28,12 +28,12 @@ impl<'a> Choices<'a> {
         }
     }
 
-    pub fn record(self, job: &mut Job, spans: &'a Rows) -> Result<Summed<'a>> {
+    pub fn record(self, job: &Job, spans: &'a Rows) -> Result<Summed<'a>> {
         let (logits, chosen) =
             (job.floats("logits", self.logits)?, job.indices(self.chosen.0, self.chosen.1)?);
         let (layout, mask) = (job.layout(spans)?, job.flags("mask", self.mask)?);
         let mut summed = Summed { choices: self, layout, sums: logits.clone(), logits, chosen, mask };
-        summed.sums = job.reduce_rows(summed.over_logits(include_str!("sums.wgsl")), MONOID, spans)?;
+        summed.sums = job.reduce_some_rows(summed.over_logits(include_str!("sums.wgsl")), MONOID, spans)?;
         Ok(summed)
     }
 }
@@ -62,7 +62,7 @@ impl<'a> Summed<'a> {
     }
 
     /// The gradient by the logits, from each row's upstream gradients of `logp` and of the entropy.
-    pub fn gradient(&self, job: &mut Job, of_logp: &Buffer, of_entropy: Option<&Buffer>) -> Result<Buffer> {
+    pub fn gradient(&self, job: &Job, of_logp: &Buffer, of_entropy: Option<&Buffer>) -> Result<Buffer> {
         let grad = job.buffer(Kind::Float, self.logits.len())?;
         let kernel = self
             .over_logits(include_str!("gradient.wgsl"))

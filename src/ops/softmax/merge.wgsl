@@ -2,14 +2,11 @@
 
 fn empty() -> Acc { return Acc(vec4(-LARGEST, 0.0, 0.0, 0.0), vec4(0u)); }
 
-fn rebased(part: vec4<f32>, peak: f32) -> vec2<f32> {
-    if part.y == 0.0 || part.x == peak { return part.yz; }
-    let drop = (0.5 * part.x - 0.5 * peak) * args.sharpness;
-    if drop < -43.0 { return vec2(0.0); }
-    return exp(2.0 * drop) * vec2(part.y, part.z + 2.0 * drop * part.y);
-}
-
 fn merge(a: Acc, b: Acc) -> Acc {
-    let peak = max(a.x.x, b.x.x);
-    return Acc(vec4(peak, rebased(a.x, peak) + rebased(b.x, peak), a.x.w + b.x.w), a.n + b.n);
+    let high = select(a.x, b.x, b.x.x > a.x.x);
+    let low = select(b.x, a.x, b.x.x > a.x.x);
+    let drop = 2.0 * max((0.5 * low.x - 0.5 * high.x) * args.sharpness, -43.5);
+    let factor = select(exp(drop), 0.0, drop < -86.0);
+    let sums = high.yz + factor * vec2(low.y, low.z + drop * low.y);
+    return Acc(vec4(high.x, sums, a.x.w + b.x.w), a.n + b.n);
 }

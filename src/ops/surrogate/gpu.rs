@@ -5,9 +5,9 @@ use crate::gpu::{Job, Kernel};
 use crate::ops::band::{Bounds, RATIO};
 use crate::{Output, Result};
 
-pub(super) fn run(call: &ClippedSurrogate, job: &mut Job, bounds: Bounds, output: Output) -> Result<()> {
+pub(super) fn run(call: &ClippedSurrogate, job: &Job, bounds: Bounds, output: Output) -> Result<()> {
     let kernel = bounds.declare(Kernel::new(&[RATIO, include_str!("surrogate.wgsl")]));
     let result =
         job.pointwise(kernel, &[("ratios", &call.ratios), ("advantages", &call.advantages)], None)?;
-    job.download(&result, output)
+    job.deliver(&result, output)
 }

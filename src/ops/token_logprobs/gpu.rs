@@ -14,7 +14,7 @@ fn apply(i: u32, row: u32) {
 }
 ";
 
-pub(super) fn run(plan: &Plan, job: &mut Job, outputs: Pair) -> Result<()> {
+pub(super) fn run(plan: &Plan, job: &Job, outputs: Pair) -> Result<()> {
     let spans = plan.choices.spans();
     let summed = plan.choices.record(job, &spans)?;
     let results = [job.buffer(Kind::Float, spans.count())?, job.buffer(Kind::Float, spans.count())?];
@@ -24,13 +24,13 @@ pub(super) fn run(plan: &Plan, job: &mut Job, outputs: Pair) -> Result<()> {
         .write("logp", &results[0], Reach::Items)
         .write("entropy", &results[1], Reach::Items);
     job.map(kernel, spans.count())?;
-    results.iter().zip(outputs.split()).try_for_each(|(buffer, output)| job.download(buffer, output))
+    results.iter().zip(outputs.split()).try_for_each(|(buffer, output)| job.deliver(buffer, output))
 }
 
-pub(super) fn gradient(plan: &Plan, job: &mut Job, grad_logp: &Array, grad: Output) -> Result<()> {
+pub(super) fn gradient(plan: &Plan, job: &Job, grad_logp: &Array, grad: Output) -> Result<()> {
     let (of_logp, of_entropy) =
         (job.floats("grad_logp", grad_logp)?, job.floats_any("grad_entropy", plan.grad_entropy)?);
     let spans = plan.choices.spans();
     let buffer = plan.choices.record(job, &spans)?.gradient(job, &of_logp, of_entropy.as_ref())?;
-    job.download(&buffer, grad)
+    job.deliver(&buffer, grad)
 }

@@ -2,13 +2,14 @@
 
 use super::{ClipMode, Plan};
 use crate::gpu::{Job, Kernel, Kind, Reach, SUM};
+use crate::later::Later;
 use crate::ops::tally::Tally;
 use crate::rows::Spread;
 use crate::{Output, Result};
 
-pub(super) fn run(plan: &Plan, job: &mut Job, grad: Output) -> Result<Tally> {
+pub(super) fn run(plan: &Plan, job: &Job, grad: Output) -> Result<Later<Tally>> {
     let (call, mask) = (plan.call, job.flags("mask", plan.call.mask.as_ref())?);
-    let scales = plan.reducer.record(job, mask.as_ref(), &plan.rows)?;
+    let scales = plan.reducer.record(job, mask.as_ref(), &plan.rows, None)?;
     let grads = job.buffer(Kind::Float, grad.len())?;
     let kernel = Kernel::new(&[include_str!("value_loss.wgsl")])
         .rows(&job.layout(&plan.rows)?)
@@ -20,6 +21,6 @@ pub(super) fn run(plan: &Plan, job: &mut Job, grad: Output) -> Result<Tally> {
         .switch("clamps", call.clip_mode == ClipMode::Clamp)
         .float("clip", call.clip.unwrap_or_default().min(f32::MAX.into()));
     let sums = job.map_reduce(scales.declare(kernel), SUM, grads.len())?;
-    job.download(&grads, grad)?;
-    Tally::download(job, &sums)
+    job.deliver(&grads, grad)?;
+    Tally::of(job, &sums)
 }

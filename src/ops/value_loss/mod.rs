@@ -8,6 +8,7 @@ use super::reduction::Reducer;
 use crate::check::choice;
 use crate::device::execute;
 use crate::error::{ensure, refuse};
+use crate::later::Later;
 use crate::rows::Rows;
 use crate::{Array, Device, Output, Reduce, Result, check, fault};
 
@@ -81,10 +82,17 @@ impl<'a> ValueLoss<'a> {
 
     /// Fills `grad` with the loss's derivative by `values`.
     pub fn run<'o>(&self, device: Device, grad: impl Into<Output<'o>>) -> Result<ValueStats> {
-        let (plan, grad) = (self.plan()?, grad.into().sized("grad", self.values.len())?);
+        self.start(device, grad.into())?.wait()
+    }
+
+    pub(crate) fn start(&self, device: Device, grad: Output) -> Result<Later<ValueStats>> {
+        let (plan, grad) = (self.plan()?, grad.sized("grad", self.values.len())?);
         let tally = execute!(device, "values and returns", run(&plan, grad))?;
-        plan.reducer.check_total(tally.count)?;
-        Ok(ValueStats { loss: tally.loss, cut_fraction: tally.mean(tally.cut as f64), count: tally.count })
+        Ok(plan.reducer.check_total(tally)?.map(|tally| ValueStats {
+            loss: tally.loss,
+            cut_fraction: tally.mean(tally.cut as f64),
+            count: tally.count,
+        }))
     }
 
     fn inputs(&self) -> [(&str, Option<&Array<'a>>); 3] {

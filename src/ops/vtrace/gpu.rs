@@ -8,7 +8,7 @@ use crate::ops::band::RATIO;
 use crate::ops::gae;
 use crate::rows::Spread;
 
-pub(super) fn run(Plan { call, errors: plan, caps }: &Plan, job: &mut Job, outputs: Pair) -> Result<()> {
+pub(super) fn run(Plan { call, errors: plan, caps }: &Plan, job: &Job, outputs: Pair) -> Result<()> {
     let rows = plan.element_rows();
     let inputs = gae::gpu::inputs(plan, job, &rows)?;
     let floats = || job.buffer(Kind::Float, rows.len());
@@ -28,5 +28,5 @@ pub(super) fn run(Plan { call, errors: plan, caps }: &Plan, job: &mut Job, outpu
         .float("c_max", caps[1])
         .float("pg_rho_max", caps[2]);
     job.scan(&kernel, plan.steps.len(), plan.width)?;
-    results.iter().zip(outputs.split()).try_for_each(|(buffer, output)| job.download(buffer, output))
+    results.iter().zip(outputs.split()).try_for_each(|(buffer, output)| job.deliver(buffer, output))
 }

@@ -1,0 +1,87 @@
+//! The map driver, and the small jobs that are maps.
+
+use std::ops::Range;
+
+use super::{Buffer, Cover, GROUP, Job, Kernel, Kind, Reach};
+use crate::cpu::parts;
+use crate::{Array, Result};
+
+const APPLY_FORMULA: &str = "
+fn apply(i: u32, row: u32) {
+    if mask(i) { set_result(i, checked(formula(i, row))); } else { set_result(i, 0.0); }
+}
+";
+
+/// The quads that an invocation takes.
+const QUADS: usize = 2;
+
+/// What a range of workgroups takes of `total` things, at `size` each.
+pub(super) fn scaled(groups: Range<usize>, size: usize, total: usize) -> Range<usize> {
+    groups.start * size..total.min(groups.end * size)
+}
+
+impl Job {
+    /// Calls the kernel's `apply` on each of `items`.
+    pub fn map(&self, kernel: Kernel, items: usize) -> Result<()> {
+        let size = GROUP * if kernel.lanes() == 4 { 4 * QUADS } else { 1 };
+        let kernel = kernel.source(include_str!("map.wgsl")).uint("items", items).uint("group_items", size);
+        self.launch(&kernel, items.div_ceil(size), &|groups| kernel.cover(scaled(groups, size, items)))
+    }
+
+    /// The kernel's `formula(i, row)` where `mask` is set, and 0 elsewhere. It binds `inputs` under their
+    /// names.
+    pub fn pointwise(
+        &self,
+        mut kernel: Kernel,
+        inputs: &[(&'static str, &Array)],
+        mask: Option<&Array>,
+    ) -> Result<Buffer> {
+        for (name, array) in inputs {
+            kernel = kernel.read(name, &self.floats(name, array)?, Reach::Items);
+        }
+        let mask = self.flags("mask", mask)?;
+        self.map_formula(kernel, mask.as_ref(), inputs[0].1.len())
+    }
+
+    /// As [`Self::pointwise`], for a kernel that has its inputs.
+    pub fn map_formula(&self, kernel: Kernel, mask: Option<&Buffer>, items: usize) -> Result<Buffer> {
+        let result = self.buffer(Kind::Float, items)?;
+        let kernel =
+            kernel.source(APPLY_FORMULA).mask(mask, Reach::Items).write("result", &result, Reach::Items);
+        self.map(kernel, items).map(|()| result)
+    }
+
+    /// The sum of each column of a row-major matrix of floats.
+    pub fn column_sums(&self, terms: &Buffer, width: usize) -> Result<Buffer> {
+        let height = terms.len() / width.max(1);
+        let block = (self.context.binding_elements() / 4 / width.max(1)).clamp(2, 32);
+        let sums = self.buffer(Kind::Float, height.div_ceil(block).max(1) * width)?;
+        let first_term = move |sum: usize| sum / width * block * width + sum % width;
+        let blocks = move |Cover { items, .. }: &Cover| {
+            first_term(items.start)..first_term(items.end - 1) + (block - 1) * width + 1
+        };
+        let kernel = Kernel::new(&[include_str!("columns.wgsl")])
+            .read("terms", terms, Reach::by(blocks))
+            .write("sums", &sums, Reach::Items)
+            .uint("width", width)
+            .uint("height", height)
+            .uint("block", block)
+            .singly();
+        self.map(kernel, sums.len())?;
+        if height <= block { Ok(sums) } else { self.column_sums(&sums, width) }
+    }
+
+    /// `pool[positions[i]]` for each `i`.
+    pub fn gather(&self, pool: &Buffer, positions: &Buffer) -> Result<Buffer> {
+        let picked = self.buffer(Kind::Float, positions.len())?;
+        for part in parts(0..pool.len(), self.context.binding_elements() / 2) {
+            let kernel = Kernel::new(&[include_str!("gather.wgsl")])
+                .read("positions", positions, Reach::Items)
+                .update("picked", &picked, Reach::Items)
+                .uint("low", part.start)
+                .uint("high", part.end);
+            self.map(kernel.read("pool", pool, Reach::by(move |_| part.clone())), positions.len())?;
+        }
+        Ok(picked)
+    }
+}

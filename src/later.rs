@@ -1,0 +1,37 @@
+//! Scalars that a device may not have worked out yet.
+
+use crate::Result;
+
+pub(crate) enum Later<T> {
+    Now(T),
+    /// Calling it waits for the device.
+    #[cfg(feature = "gpu")]
+    Recorded(Box<dyn Fn() -> Result<T> + Send + Sync>),
+}
+
+impl<T> From<T> for Later<T> {
+    #[inline]
+    fn from(value: T) -> Self {
+        Self::Now(value)
+    }
+}
+
+impl<T: 'static> Later<T> {
+    #[inline]
+    pub fn map<U: 'static>(self, change: fn(T) -> U) -> Later<U> {
+        match self {
+            Self::Now(value) => Later::Now(change(value)),
+            #[cfg(feature = "gpu")]
+            Self::Recorded(read) => Later::Recorded(Box::new(move || read().map(change))),
+        }
+    }
+
+    #[inline]
+    pub fn wait(self) -> Result<T> {
+        match self {
+            Self::Now(value) => Ok(value),
+            #[cfg(feature = "gpu")]
+            Self::Recorded(read) => read(),
+        }
+    }
+}
