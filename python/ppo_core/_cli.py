@@ -4,7 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import DeviceError, __version__, info
+from . import DeviceError, __version__, gpu, info
+from ._bench import command as bench
 from .train import _cli as training
 
 
@@ -12,12 +13,14 @@ def _info(_: argparse.Namespace) -> int:
     facts = info()
     if adapter := facts["gpu"]:
         kind = ", a software adapter: right results at no GPU's speed" if adapter["software"] else ""
-        gpu = f"{adapter['name']} ({adapter['backend']}{kind})"
+        card = f"{adapter['name']} ({adapter['backend']}{kind})"
     else:
-        gpu = f"none: {facts['gpu_error']}"
+        card = f"none: {facts['gpu_error']}"
     print(
-        f"version  {facts['version']}\nsimd     {facts['simd']}\nthreads  {facts['threads']}\ngpu      {gpu}"
+        f"version  {facts['version']}\nsimd     {facts['simd']}\nthreads  {facts['threads']}\ngpu      {card}"
     )
+    if adapter and len(adapters := gpu.adapters()) > 1:
+        print("adapters", ", ".join(f"{one['index']}: {one['name']} ({one['backend']})" for one in adapters))
     return 0
 
 
@@ -28,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands.add_parser("info", help="show the version, instruction set, threads and GPU").set_defaults(
         run=_info
     )
+    bench.add_command(commands)
     training.add_commands(commands)
     options = parser.parse_args(arguments)
     try:

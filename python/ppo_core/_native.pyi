@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeAlias, final
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias, final
 from uuid import UUID
 
 import numpy as np
@@ -17,13 +17,15 @@ from ._results import (
     Summary,
     ValueLoss,
 )
+from .gpu import Adapter
 
 class _DLPack(Protocol):
     def __dlpack__(self) -> Any: ...
 
-_Array: TypeAlias = ArrayLike | _DLPack
+_Array: TypeAlias = ArrayLike | _DLPack | GpuArray
 _Ids: TypeAlias = _Array | Sequence[UUID]
-_Pair: TypeAlias = tuple[Floats, Floats]
+_Out: TypeAlias = Floats | GpuArray
+_Pair: TypeAlias = tuple[_Out, _Out]
 _Device: TypeAlias = Literal["cpu", "gpu"]
 _Kl: TypeAlias = Literal["k1", "k2", "k3"]
 _Nan: TypeAlias = Literal["raise", "skip"]
@@ -37,10 +39,35 @@ __version__: str
 
 class DeviceError(RuntimeError): ...
 
+@final
+class GpuArray:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def adapter(self) -> Adapter: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def reshape(self, *shape: int | Sequence[int]) -> GpuArray: ...
+    def __len__(self) -> int: ...
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn: ...
+
 def set_num_threads(n: int) -> None: ...
 def get_num_threads() -> int: ...
 def info() -> dict[str, Any]: ...
 def _gpu_available() -> bool: ...
+def _gpu_adapters() -> list[Adapter]: ...
+def _gpu_use(adapter: str) -> Adapter: ...
+def _gpu_array(x: _Array, adapter: str | None) -> GpuArray: ...
+def _gpu_synchronize() -> None: ...
+def _gpu_empty_cache() -> None: ...
+def _gpu_counters() -> dict[str, int]: ...
+def _gpu_lose() -> None: ...
+def _gpu_copy(x: GpuArray, by_shader: bool) -> GpuArray: ...
 def _simd_levels() -> list[str]: ...
 def _set_simd(name: str) -> None: ...
 def gae(
@@ -82,7 +109,7 @@ def discounted_returns(
     gamma: _Array = 0.99,
     time_axis: int = 0,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def group_advantages(
     rewards: _Array,
@@ -96,7 +123,7 @@ def group_advantages(
     nan: _Nan = "raise",
     rollouts: _Ids | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def whiten(
     x: _Array,
@@ -105,7 +132,7 @@ def whiten(
     eps: float = 1e-8,
     ddof: int = 1,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def gspo_ratios(
     logp: _Array,
@@ -114,7 +141,7 @@ def gspo_ratios(
     *,
     lengths: _Array | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def clipped_surrogate(
     ratios: _Array,
@@ -124,7 +151,7 @@ def clipped_surrogate(
     clip_low: float | None = None,
     clip_high: float | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def kl_estimate(
     logp: _Array,
@@ -133,7 +160,7 @@ def kl_estimate(
     *,
     kind: _Kl = "k3",
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def policy_loss(
     logp: _Array,
@@ -163,7 +190,7 @@ def policy_loss(
     groups: _Ids | None = None,
     group_size: int | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> PolicyLoss: ...
 def gspo_loss(
     logp: _Array,
@@ -192,7 +219,7 @@ def gspo_loss(
     groups: _Ids | None = None,
     group_size: int | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> PolicyLoss: ...
 def value_loss(
     values: _Array,
@@ -210,7 +237,7 @@ def value_loss(
     groups: _Ids | None = None,
     group_size: int | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> ValueLoss: ...
 def gaussian_policy_loss(
     mean: _Array,
@@ -226,7 +253,7 @@ def gaussian_policy_loss(
     ent_coef: float = 0.0,
     total_rows: float | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> GaussianPolicyLoss: ...
 def categorical_policy_loss(
     logits: _Array,
@@ -242,7 +269,7 @@ def categorical_policy_loss(
     total_rows: float | None = None,
     splits: Sequence[int] | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> CategoricalPolicyLoss: ...
 def token_logprobs(
     logits: _Array,
@@ -262,7 +289,7 @@ def token_logprobs_grad(
     grad_entropy: _Array | None = None,
     temperature: float = 1.0,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def vtrace(
     rewards: _Array,
@@ -295,7 +322,7 @@ def importance_weights(
     low: float | None = None,
     high: float | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> ImportanceWeights: ...
 def clip_rewards(
     rewards: _Array,
@@ -334,7 +361,7 @@ def shape_rewards(
     gamma: _Array = 0.99,
     time_axis: int = 0,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def combine_rewards(
     rewards: _Array, *, weights: _Array | None = None, out: Floats | None = None
@@ -366,7 +393,7 @@ def kl_penalized_rewards(
     kind: _Kl = "k1",
     lengths: _Array | None = None,
     device: _Device | None = None,
-    out: Floats | None = None,
+    out: _Out | None = None,
 ) -> Floats: ...
 def summarize(
     x: _Array,

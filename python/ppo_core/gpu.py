@@ -2,9 +2,9 @@
 
 A `GpuArray` among a kernel's inputs keeps its array results on the device, and the call does not wait.
 
->>> import ppo_core
->>> if available():
-...     advantages = ppo_core.whiten(array([1.0, 2.0, 3.0]))
+>>> from ppo_core import gpu, whiten
+>>> if gpu.available():
+...     advantages = whiten(gpu.array([1.0, 2.0, 3.0]))
 ...     assert advantages.numpy().round(3).tolist() == [-1.0, 0.0, 1.0]
 """
 

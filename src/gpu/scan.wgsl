@@ -50,8 +50,10 @@ fn step_back(state: Link, i: u32, column: u32, writes: bool) -> Link {
     let row = row_of(i);
     var entering = state;
     if i + args.width >= found_start + found_len { entering = start(row, column); }
+    // Before `emit`, which may overwrite what it is made of.
+    let map = link(i, row);
     if writes { emit(i, row, entering); }
-    return compose(link(i, row), entering);
+    return compose(map, entering);
 }
 
 fn sweep(entering: Links, first: u32, end: u32, column: u32, writes: bool) -> Links {

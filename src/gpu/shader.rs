@@ -316,7 +316,7 @@ impl Context {
     }
 }
 
-/// Writes a shader into the folder `PPO_CORE_GPU_SHADERS`, from which `make shaders` translates it.
+/// Writes a shader into the folder `PPO_CORE_GPU_SHADERS`, from which `tests/shaders.rs` translates it.
 fn keep_for_tests(text: &str) -> Result<()> {
     const NAME: &str = "PPO_CORE_GPU_SHADERS";
     let Some(folder) = std::env::var_os(NAME) else { return Ok(()) };

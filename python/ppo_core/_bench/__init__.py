@@ -1,0 +1,1 @@
+"""`ppo-core bench`: checks and times every kernel on the GPU."""

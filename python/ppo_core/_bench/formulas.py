@@ -1,0 +1,167 @@
+"""The workloads in torch, written for speed: gradients in closed form, and no validation.
+
+Each returns its results under the kernel's field names, a lone array under "".
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+Results = dict[str, Tensor]
+GAMMA, LAMBDA = 0.99, 0.95
+
+
+def _scan(gain: Tensor, offset: Tensor, axis: int = 0) -> Tensor:
+    """`x[t] = offset[t] + gain[t] * x[t + 1]`, by doubling: a loop would launch kernels for every step."""
+    steps, distance = gain.shape[axis], 1
+    while distance < steps:
+        padding = (0, 0, 0, distance) if axis == 0 else (0, distance)
+        later = [
+            torch.nn.functional.pad(x.narrow(axis, distance, steps - distance), padding)
+            for x in (gain, offset)
+        ]
+        gain, offset = gain * later[0], offset + gain * later[1]
+        distance *= 2
+    return offset
+
+
+def _errors(rewards: Tensor, values: Tensor, terminated: Tensor, last_value: Tensor) -> Tensor:
+    return rewards + GAMMA * ~terminated * torch.cat([values[1:], last_value[None]]) - values
+
+
+def gae(rewards: Tensor, values: Tensor, terminated: Tensor, last_value: Tensor) -> Results:
+    advantages = _scan(GAMMA * LAMBDA * ~terminated, _errors(rewards, values, terminated, last_value))
+    return {"advantages": advantages, "returns": advantages + values}
+
+
+def discounted_returns(rewards: Tensor, terminated: Tensor, last_value: Tensor) -> Results:
+    paid = _errors(rewards, torch.zeros_like(rewards), terminated, last_value)
+    return {"": _scan(GAMMA * ~terminated, paid)}
+
+
+def shape_rewards(rewards: Tensor, potentials: Tensor, terminated: Tensor, last_value: Tensor) -> Results:
+    return {"": _errors(rewards, potentials, terminated, last_value)}
+
+
+def vtrace(
+    rewards: Tensor, values: Tensor, logp: Tensor, old_logp: Tensor, terminated: Tensor, last_value: Tensor
+) -> Results:
+    ratio, errors = (logp - old_logp).exp().clamp(max=1), _errors(rewards, values, terminated, last_value)
+    advantages = _scan(GAMMA * ~terminated * ratio, ratio * errors)
+    # With all three caps at 1, the advantages are the corrections of the values.
+    return {"advantages": advantages, "returns": advantages + values}
+
+
+def token_gae(rewards: Tensor, values: Tensor, mask: Tensor, gae_lambda: float) -> Results:
+    """For masks without holes."""
+    values = values * mask
+    errors = rewards * mask + torch.nn.functional.pad(values[:, 1:], (0, 1)) - values
+    advantages = _scan(gae_lambda * mask, errors, axis=1)
+    return {"advantages": advantages, "returns": advantages + values}
+
+
+def whiten(x: Tensor, mask: Tensor) -> Results:
+    count = mask.sum()
+    centred = (x - (x * mask).sum() / count) * mask
+    return {"": centred / (((centred * centred).sum() / (count - 1)).sqrt() + 1e-8)}
+
+
+def group_advantages(rewards: Tensor) -> Results:
+    std, mean = torch.std_mean(rewards, 1, keepdim=True)
+    return {"": (rewards - mean) / (std + 1e-6)}
+
+
+def gspo_ratios(logp: Tensor, old_logp: Tensor, mask: Tensor) -> Results:
+    return {"": (((logp - old_logp) * mask).sum(1) / mask.sum(1)).exp()}
+
+
+def kl_estimate(logp: Tensor, ref_logp: Tensor, mask: Tensor) -> Results:
+    x = (ref_logp - logp).clamp(-20, 20)
+    return {"": (x.expm1() - x) * mask}
+
+
+def kl_penalized_rewards(
+    rewards: Tensor, logp: Tensor, ref_logp: Tensor, mask: Tensor, kl_coef: float
+) -> Results:
+    return {"": (rewards - kl_coef * (logp - ref_logp)) * mask}
+
+
+def importance_weights(logp: Tensor, sampler_logp: Tensor, mask: Tensor, high: float) -> Results:
+    ratio, count = (logp - sampler_logp).clamp(-20, 20).exp(), mask.sum()
+    weights = ratio.clamp(max=high) * mask
+    total, outside = weights.sum(), ((ratio > high) & mask).sum()
+    ess = total * total / (weights * weights).sum()
+    return {"weights": weights, "ess": ess, "mean": total / count, "outside_fraction": outside / count}
+
+
+def clipped_surrogate(ratios: Tensor, advantages: Tensor) -> Results:
+    return {"": torch.minimum(ratios * advantages, ratios.clamp(0.8, 1.2) * advantages)}
+
+
+def _clipped(
+    log_ratio: Tensor,
+    ratio: Tensor,
+    advantages: Tensor,
+    live: Tensor,
+    scale: Tensor,
+    band: tuple[float, float],
+) -> Results:
+    """`scale` is each token's share of the loss, and `live` its share of a mean."""
+    held = ratio.clamp(*band)
+    plain, clamped = ratio * advantages, held * advantages
+    return {
+        "loss": -(torch.minimum(plain, clamped) * scale).sum(),
+        "grad": torch.where(clamped < plain, 0, -plain * scale),
+        "approx_kl": ((log_ratio.expm1() - log_ratio) * live).sum(),
+        "clip_fraction": ((held != ratio) * live).sum(),
+        "cut_fraction": ((clamped < plain) * live).sum(),
+    }
+
+
+def policy_loss(logp: Tensor, old_logp: Tensor, advantages: Tensor, mask: Tensor) -> Results:
+    log_ratio, share = (logp - old_logp).clamp(-20, 20), mask / mask.sum()
+    return _clipped(log_ratio, log_ratio.exp(), advantages, share, share, (0.8, 1.2))
+
+
+def gspo_loss(logp: Tensor, old_logp: Tensor, advantages: Tensor, mask: Tensor) -> Results:
+    ratio, counts = gspo_ratios(logp, old_logp, mask)[""][:, None], mask.sum(1, keepdim=True)
+    scale = mask / (counts * len(counts))
+    return _clipped(logp - old_logp, ratio, advantages, mask / counts.sum(), scale, (1 - 3e-4, 1 + 4e-4))
+
+
+def value_loss(values: Tensor, returns: Tensor, mask: Tensor) -> Results:
+    errors, count = (values - returns) * mask, mask.sum()
+    return {"loss": (errors * errors).sum() / (2 * count), "grad": errors / count}
+
+
+def _head(logp: Tensor, old_logp: Tensor, advantages: Tensor) -> tuple[Tensor, Results]:
+    log_ratio, share = (logp - old_logp).clamp(-20, 20), torch.full_like(logp, 1 / len(logp))
+    results = _clipped(log_ratio, log_ratio.exp(), advantages, share, share, (0.8, 1.2))
+    return results.pop("grad")[:, None], results | {"logp": logp}
+
+
+def gaussian_policy_loss(
+    mean: Tensor, log_std: Tensor, actions: Tensor, old_logp: Tensor, advantages: Tensor
+) -> Results:
+    inverse = (-log_std).exp()
+    z = (actions - mean) * inverse
+    by_logp, results = _head(-(z * z / 2 + log_std + math.log(2 * math.pi) / 2).sum(1), old_logp, advantages)
+    return results | {"grad_mean": by_logp * z * inverse, "grad_log_std": (by_logp * (z * z - 1)).sum(0)}
+
+
+def token_logprobs(logits: Tensor, tokens: Tensor) -> Results:
+    logp = logits.log_softmax(1)
+    return {"logp": logp.gather(1, tokens[:, None])[:, 0], "entropy": -(logp.exp() * logp).sum(1)}
+
+
+def token_logprobs_grad(logits: Tensor, tokens: Tensor, grad_logp: Tensor) -> Results:
+    chosen = torch.arange(logits.shape[1], device=logits.device) == tokens[:, None]
+    return {"": (chosen.float() - logits.softmax(1)) * grad_logp[:, None]}
+
+
+def categorical_policy_loss(logits: Tensor, actions: Tensor, old_logp: Tensor, advantages: Tensor) -> Results:
+    scores = token_logprobs(logits, actions)
+    by_logp, results = _head(scores["logp"], old_logp, advantages)
+    grad = token_logprobs_grad(logits, actions, by_logp[:, 0])[""]
+    return results | {"grad": grad, "entropy": scores["entropy"].mean()}

@@ -1,0 +1,170 @@
+"""Checks one workload against the CPU, and times it every way."""
+
+import dataclasses
+import functools
+import importlib
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ppo_core
+
+from .. import _native, gpu
+from .workloads import Call, Workload
+
+TOLERANCE = 1e-4
+"""The error allowed in a result, as a share of its largest value. A scalar's counts as 0.1 or more."""
+SMALLEST = 1 << 10
+_ROUNDS, _ROUND_SECONDS = 5, 0.01
+
+
+@dataclasses.dataclass
+class Row:
+    """Times are in seconds."""
+
+    kernel: str
+    shape: tuple[int, ...]
+    error: float
+    bytes: int
+    """Of its inputs and results: the least that it must move."""
+    resident: float
+    with_transfers: float
+    cpu: float
+    wins_resident_from: int | None = None
+    wins_with_transfers_from: int | None = None
+    eager: float | None = None
+    compiled: float | None = None
+    torch_trouble: str | None = None
+
+
+class Torch(NamedTuple):
+    module: Any
+    device: str
+
+    @classmethod
+    def on(cls, adapter: gpu.Adapter) -> "Torch | None":
+        """torch, if it is installed and sees this card."""
+        if adapter["software"]:
+            return None
+        try:
+            torch = importlib.import_module("torch")
+        except ImportError:
+            return None
+        if adapter["backend"] == "metal":
+            return cls(torch, "mps") if torch.backends.mps.is_available() else None
+        for kind in ("cuda", "xpu"):
+            cards = getattr(torch, kind, None)
+            for index in range(cards.device_count() if cards and cards.is_available() else 0):
+                # Mesa adds the chip's name to the card's.
+                if adapter["name"].startswith(cards.get_device_name(index)):  # type: ignore[union-attr]
+                    return cls(torch, f"{kind}:{index}")
+        return None
+
+    def synchronize(self) -> None:
+        kind = self.device.partition(":")[0]
+        getattr(self.module, kind).synchronize(*([] if kind == "mps" else [self.device]))
+
+
+def seconds(call: Callable[[], object], wait: Callable[[], None] = lambda: None) -> float:
+    """The median time a call, in rounds of calls that follow each other, with one wait after each round."""
+
+    def timed(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    timed(1)
+    calls = math.ceil(_ROUND_SECONDS / timed(1))
+    if calls > 1:
+        calls = math.ceil(_ROUND_SECONDS / timed(calls))
+    return statistics.median(timed(calls) for _ in range(_ROUNDS))
+
+
+def copy_bandwidth(size: int) -> float:
+    """Bytes read and written a second, by the faster of the driver's copy and a shader's."""
+    x = gpu.array(np.random.default_rng(0).random(size, np.float32))
+    times = [seconds(functools.partial(_native._gpu_copy, x, how), gpu.synchronize) for how in (False, True)]
+    return 8 * size / min(times)
+
+
+def _each_array(change: Callable[[Any], Any], call: Call) -> Call:
+    return {name: change(value) if isinstance(value, np.ndarray) else value for name, value in call.items()}
+
+
+def _fields(result: Any) -> dict[str, Any]:
+    if isinstance(result, tuple):
+        fields = result._asdict()  # type: ignore[attr-defined]
+    elif dataclasses.is_dataclass(result):
+        fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    else:
+        fields = {"": result}
+    return {
+        name: x.numpy() if isinstance(x, gpu.GpuArray) else x for name, x in fields.items() if x is not None
+    }
+
+
+def _error(results: dict[str, Any], expected: dict[str, Any]) -> float:
+    errors = [
+        np.max(abs(got - expected[name])) / max(np.max(abs(expected[name])), 1e-30 if np.ndim(got) else 0.1)
+        for name, got in results.items()
+    ]
+    return float(np.max(errors))
+
+
+def _times(kernel: Callable[..., Any], call: Call, resident: Call) -> tuple[float, float, float]:
+    return (
+        seconds(lambda: kernel(**resident), gpu.synchronize),
+        seconds(lambda: kernel(**call, device="gpu")),
+        seconds(lambda: kernel(**call)),
+    )
+
+
+def measure(workload: Workload, size: int, torch: Torch | None) -> Row:
+    kernel, shape = getattr(ppo_core, workload.kernel), workload.shape(size)
+    call = workload.call(shape)
+    resident, expected = _each_array(gpu.array, call), _fields(kernel(**call))
+    error = _error(_fields(kernel(**resident)), expected)
+    moved = sum(x.nbytes for x in (*call.values(), *expected.values()) if isinstance(x, np.ndarray))
+    row = Row(workload.kernel, shape, error, moved, *_times(kernel, call, resident))
+    if torch:
+        try:
+            _time_torch(torch, row, call, expected)
+        except Exception as trouble:  # torch.compile needs a compiler, and fails in many ways
+            row.torch_trouble = f"{type(trouble).__name__}: {trouble}".splitlines()[0]
+    _find_crossings(workload, size, row)
+    return row
+
+
+def _time_torch(torch: Torch, row: Row, call: Call, expected: dict[str, Any]) -> None:
+    tensors = _each_array(lambda x: torch.module.from_numpy(x).to(torch.device), call)
+
+    def timed(function: Callable[..., dict[str, Any]]) -> float:
+        error = _error({name: x.cpu().numpy() for name, x in function(**tensors).items()}, expected)
+        if not error <= 10 * TOLERANCE:
+            raise ArithmeticError(f"its result differs from the CPU's by {error:.1e}")
+        return seconds(lambda: function(**tensors), torch.synchronize)
+
+    formula = getattr(importlib.import_module(".formulas", __package__), row.kernel)
+    row.eager = timed(formula)
+    row.compiled = timed(torch.module.compile(formula, dynamic=False))
+
+
+def _find_crossings(workload: Workload, size: int, row: Row) -> None:
+    """Goes down by factors of four for as long as the GPU wins."""
+    times, winning = (row.resident, row.with_transfers, row.cpu), [True, True]
+    while True:
+        for i, field in enumerate(("wins_resident_from", "wins_with_transfers_from")):
+            winning[i] &= times[i] < times[2]
+            if winning[i]:
+                setattr(row, field, size)
+        size //= 4
+        if size < SMALLEST or not any(winning):
+            return
+        call = workload.call(workload.shape(size))
+        times = _times(getattr(ppo_core, workload.kernel), call, _each_array(gpu.array, call))

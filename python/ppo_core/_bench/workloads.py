@@ -1,0 +1,141 @@
+"""A typical call of each kernel, at any size that is a power of two."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Call = dict[str, Any]
+_Floats = NDArray[np.float32]
+_Shape = tuple[int, ...]
+
+
+class Workload(NamedTuple):
+    kernel: str
+    shape: Callable[[int], _Shape]
+    """That of its large arrays, from their number of elements."""
+    call: Callable[[_Shape], Call]
+
+
+_rng = np.random.default_rng(0)
+
+
+def _noise(shape: _Shape, scale: float = 1.0) -> _Floats:
+    return (_rng.random(shape, np.float32) - np.float32(0.5)) * np.float32(2 * scale)
+
+
+def _rows_of(width: int) -> Callable[[int], _Shape]:
+    return lambda size: (max(size // width, 4), min(width, size // 4))
+
+
+def _steps_of(steps: int) -> Callable[[int], _Shape]:
+    return lambda size: (steps, size // steps)
+
+
+def _mask(shape: _Shape) -> NDArray[np.bool_]:
+    """Keeps a random eighth to all of each row."""
+    return np.arange(shape[1]) < _rng.integers(shape[1] // 8, shape[1] + 1, (shape[0], 1))
+
+
+def _log_ratios(shape: _Shape) -> _Floats:
+    """Clear of the band's edges, where rounding could pick either side."""
+    return np.log(np.array([0.7, 0.9, 1.0, 1.1, 1.3], np.float32))[
+        _rng.integers(5, size=shape, dtype=np.uint8)
+    ]
+
+
+def _returns(shape: _Shape) -> Call:
+    terminated = _rng.random(shape, np.float32) < 0.01
+    return {"rewards": _noise(shape), "terminated": terminated, "last_value": _noise(shape[1:])}
+
+
+def _gae(shape: _Shape) -> Call:
+    return _returns(shape) | {"values": _noise(shape)}
+
+
+def _policies(shape: _Shape, other: str, log_ratios: _Floats | None = None) -> Call:
+    logp = _noise(shape) - np.float32(2)
+    return {"logp": logp, other: logp - (_log_ratios(shape) if log_ratios is None else log_ratios)}
+
+
+def _tokens(other: str) -> Callable[[_Shape], Call]:
+    return lambda shape: _policies(shape, other) | {"mask": _mask(shape)}
+
+
+def _policy_loss(shape: _Shape) -> Call:
+    return _tokens("old_logp")(shape) | {"advantages": _noise((shape[0], 1))}
+
+
+def _gspo_loss(shape: _Shape) -> Call:
+    policies = _policies(shape, "old_logp", _log_ratios((shape[0], 1)) / np.float32(500))
+    return policies | {"mask": _mask(shape), "advantages": _noise((shape[0], 1))}
+
+
+def _samples(logp: NDArray[np.floating[Any]]) -> Call:
+    return {"old_logp": logp.astype(np.float32) - _log_ratios(logp.shape), "advantages": _noise(logp.shape)}
+
+
+def _gaussian(shape: _Shape) -> Call:
+    mean, log_std, z = _noise(shape), _noise(shape[1:], 0.5), _noise(shape)
+    logp = -(z * z / 2 + log_std).sum(1) - shape[1] * np.log(2 * np.pi) / 2
+    return {"mean": mean, "log_std": log_std, "actions": mean + z * np.exp(log_std)} | _samples(logp)
+
+
+def _categorical(shape: _Shape) -> Call:
+    logits, actions = _noise(shape, 3), _rng.integers(shape[1], size=shape[0])
+    logp = logits[np.arange(shape[0]), actions] - np.log(np.exp(logits).sum(1))
+    return {"logits": logits, "actions": actions} | _samples(logp)
+
+
+def _logits(shape: _Shape) -> Call:
+    return {"logits": _noise(shape, 5), "tokens": _rng.integers(shape[1], size=shape[0])}
+
+
+_ROLLOUT, _TOKENS, _SAMPLES, _VOCABULARY = _steps_of(128), _rows_of(4096), _rows_of(16), _rows_of(131072)
+
+WORKLOADS = [
+    Workload("gae", _ROLLOUT, _gae),
+    Workload("gae", _rows_of(64), _gae),
+    Workload("discounted_returns", _ROLLOUT, _returns),
+    Workload("shape_rewards", _ROLLOUT, lambda shape: _returns(shape) | {"potentials": _noise(shape)}),
+    Workload("vtrace", _ROLLOUT, lambda shape: _gae(shape) | _policies(shape, "old_logp")),
+    Workload(
+        "token_gae",
+        _TOKENS,
+        lambda shape: {
+            "rewards": _noise(shape),
+            "values": _noise(shape),
+            "mask": _mask(shape),
+            "gae_lambda": 0.95,
+        },
+    ),
+    Workload("whiten", _TOKENS, lambda shape: {"x": _noise(shape), "mask": _mask(shape)}),
+    Workload("group_advantages", _SAMPLES, lambda shape: {"rewards": _noise(shape)}),
+    Workload("gspo_ratios", _TOKENS, _tokens("old_logp")),
+    Workload("kl_estimate", _TOKENS, _tokens("ref_logp")),
+    Workload(
+        "kl_penalized_rewards",
+        _TOKENS,
+        lambda shape: _tokens("ref_logp")(shape) | {"rewards": _noise(shape), "kl_coef": 0.1},
+    ),
+    Workload("importance_weights", _TOKENS, lambda shape: _tokens("sampler_logp")(shape) | {"high": 1.2}),
+    Workload(
+        "clipped_surrogate",
+        _TOKENS,
+        lambda shape: {"ratios": np.exp(_log_ratios(shape)), "advantages": _noise(shape)},
+    ),
+    Workload("policy_loss", _TOKENS, _policy_loss),
+    Workload("gspo_loss", _TOKENS, _gspo_loss),
+    Workload(
+        "value_loss",
+        _TOKENS,
+        lambda shape: {"values": _noise(shape), "returns": _noise(shape), "mask": _mask(shape)},
+    ),
+    Workload("gaussian_policy_loss", _SAMPLES, _gaussian),
+    Workload("categorical_policy_loss", _SAMPLES, _categorical),
+    Workload("token_logprobs", _VOCABULARY, _logits),
+    Workload(
+        "token_logprobs_grad", _VOCABULARY, lambda shape: _logits(shape) | {"grad_logp": _noise(shape[:1])}
+    ),
+]
