@@ -142,7 +142,9 @@ def test_running_out_of_memory():
                 results.append(_native._gpu_copy(large, False))
         kept = results[-1]
         del results
-        assert works(small) and _native._gpu_copy(kept, False).numpy().min() == 1
+        kept = _native._gpu_copy(kept, False)
+        gpu.empty_cache()
+        assert works(small) and kept.numpy().min() == 1
     """
     run(script)
 
