@@ -22,7 +22,7 @@ import numpy as np
 import ppo_core
 import torch
 
-from benches import advantage_rows, loss_rows, reward_rows, timing  # noqa: F401 (importing registers rows)
+from benches import advantage_rows, loss_rows, reward_rows, timing, verl_rows  # noqa: F401 (they register)
 from benches.row import ROWS, Array, Peer, Row
 
 PACKAGES = ("numpy", "numba", "torch", "torchrl", "stable-baselines3", "verl", "rlox", "stateset-rl-core")

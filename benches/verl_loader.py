@@ -1,13 +1,17 @@
-"""verl's own loss and advantage functions, loaded from an install that lacks verl's dependencies.
+"""verl's own loss and advantage functions, and its trainer's module.
 
-`import verl` pulls in Ray, transformers and Hydra, none of which the arithmetic uses. So the
-packages' `__init__` files are skipped, and the few names that the arithmetic's files import for
-annotations and configuration get stand-ins. Every function that computes is verl's, unchanged.
+`import verl` pulls in Ray, transformers and Hydra, none of which the arithmetic uses. So `load` skips the
+packages' `__init__` files, and the few names that the arithmetic's files import for annotations and
+configuration get stand-ins. Every function that computes is verl's, unchanged, and is out of the reach of
+`ppo_core.integrations.verl`. `load_trainer` is the plain import, with no stand-in.
 """
 
 import importlib
 import importlib.metadata
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -65,6 +69,20 @@ def load() -> Verl:
     finally:
         _remove_modules()
         sys.modules.update(displaced)
+
+
+def load_trainer() -> ModuleType:
+    """`verl.trainer.ppo.ray_trainer`, which holds `compute_advantage`."""
+    with quietly():
+        return importlib.import_module("verl.trainer.ppo.ray_trainer")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """As it is imported, verl warns of each GPU engine that is not installed."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _remove_modules() -> dict[str, ModuleType]:
