@@ -1,5 +1,6 @@
-"""The `env` argument, in its four forms."""
+"""The `env` argument, in its five forms."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,13 +17,24 @@ class Source:
 
     def __init__(self, env: Any) -> None:
         gym = require("gymnasium", "PPO")
+        self._vec_env = None
+        # Whoever has a `VecEnv` has imported its module. Importing it here would bring in torch.
+        sb3 = sys.modules.get("stable_baselines3.common.vec_env")
+        if sb3 is not None and isinstance(env, sb3.VecEnv):
+            from ._vec_env import FromVecEnv
+
+            env = self._vec_env = FromVecEnv(env)
         self.env, self.is_vector = env, isinstance(env, gym.vector.VectorEnv)
         self.borrowed = self.is_vector or isinstance(env, gym.Env)
         if not (self.borrowed or isinstance(env, str) or callable(env)):
             raise TypeError(
-                "env must be a Gymnasium id, a function that makes one environment, a gymnasium.Env or a "
-                f"gymnasium.vector.VectorEnv, not {type(env).__name__}"
+                "env must be a Gymnasium id, a function that makes one environment, a gymnasium.Env, a "
+                f"gymnasium.vector.VectorEnv or a Stable-Baselines3 VecEnv, not {type(env).__name__}"
             )
+
+    def was_reset_elsewhere(self) -> bool:
+        """Whether the episodes under way are known to be lost. Only a `VecEnv` shows that."""
+        return self._vec_env is not None and self._vec_env.was_reset_elsewhere()
 
     def fit(self, settings: dict[str, Any]) -> dict[str, Any]:
         """The settings, with a borrowed environment's own `n_envs`."""

@@ -1,0 +1,164 @@
+"""ppo_core's rollout buffers in Stable-Baselines3, and its `VecEnv` and `evaluate_policy` with our `PPO`."""
+
+from contextlib import closing
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import ppo_core
+import pytest
+import stable_baselines3
+import torch
+from gymnasium import spaces
+from numpy.testing import assert_array_equal
+from parity import integrations_page
+from parity.page import close
+from ppo_core.integrations import sb3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecCheckNan,
+    VecEnvWrapper,
+    VecNormalize,
+)
+from toy_envs import Clock, Masked, MaskedByMethod, weights
+
+SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "seed": 3}
+
+
+def short_cartpole():
+    """Its episodes end in both ways."""
+    return gym.make("CartPole-v1", max_episode_steps=18)
+
+
+def dict_cartpole():
+    env = short_cartpole()
+    space = spaces.Dict({"all": env.observation_space, "side": spaces.Discrete(2)})
+    return gym.wrappers.TransformObservation(env, lambda x: {"all": x, "side": int(x[0] > 0)}, space)
+
+
+def short_pendulum():
+    """With rewards that a `DummyVecEnv`, which holds them as float32, does not round."""
+    return gym.wrappers.TransformReward(gym.make("Pendulum-v1", max_episode_steps=9), np.float32)
+
+
+@pytest.mark.parametrize("algorithm", [partial(stable_baselines3.PPO, batch_size=48), stable_baselines3.A2C])
+@pytest.mark.parametrize(
+    ("policy", "make", "buffer"),
+    [
+        ("MlpPolicy", short_cartpole, sb3.RolloutBuffer),
+        ("MultiInputPolicy", dict_cartpole, sb3.DictRolloutBuffer),
+    ],
+)
+def test_it_learns_the_same_with_our_buffer(algorithm, policy, make, buffer):
+    settings = {"n_steps": 32, "gamma": 0.9, "gae_lambda": 0.8, "seed": 0, "device": "cpu"}
+    ours, theirs = (
+        algorithm(policy, make_vec_env(make, 3), rollout_buffer_class=kind, **settings).learn(192)
+        for kind in (buffer, None)
+    )
+    assert type(ours.rollout_buffer) is buffer
+    close(ours.rollout_buffer.advantages, theirs.rollout_buffer.advantages, 1e-5)
+    close(ours.rollout_buffer.returns, theirs.rollout_buffer.returns, 1e-5)
+    close(ours.policy.parameters_to_vector(), theirs.policy.parameters_to_vector(), 1e-5)
+
+
+def test_the_buffer_names_a_bad_reward():
+    buffer = sb3.RolloutBuffer(4, spaces.Discrete(2), spaces.Discrete(2), "cpu", n_envs=2)
+    buffer.rewards[2, 1] = np.nan
+    with pytest.raises(ValueError, match=r"rewards\[2, 1\]"):
+        buffer.compute_returns_and_advantage(torch.zeros(2, 1), np.zeros(2, bool))
+
+
+def test_dict_observations_are_pointed_to_their_buffer():
+    with pytest.raises(TypeError, match="DictRolloutBuffer"):
+        stable_baselines3.PPO("MultiInputPolicy", dict_cartpole(), rollout_buffer_class=sb3.RolloutBuffer)
+
+
+@pytest.mark.parametrize("make", [short_cartpole, dict_cartpole, short_pendulum, Masked, MaskedByMethod])
+@pytest.mark.parametrize("wrap", [lambda env: env, VecCheckNan], ids=["plain", "wrapped"])
+def test_a_vec_env_trains_to_the_same_bits_as_our_own_environments(make, wrap):
+    ours = ppo_core.PPO(make, n_envs=3, **SMALL).learn(288)
+    theirs = ppo_core.PPO(wrap(make_vec_env(make, 3)), **SMALL).learn(288)
+    assert theirs.num_timesteps == 288
+    assert_array_equal(weights(theirs), weights(ours))
+
+
+def test_a_vec_env_of_processes():
+    with closing(make_vec_env(MaskedByMethod, 1, vec_env_cls=SubprocVecEnv)) as env:
+        theirs = ppo_core.PPO(env, **SMALL).learn(64)
+    assert_array_equal(weights(theirs), weights(ppo_core.PPO(MaskedByMethod, **SMALL).learn(64)))
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_truncation_is_bootstrapped_from_its_final_observation(terminates):
+    model = ppo_core.PPO(
+        make_vec_env(lambda: Clock(3, terminates), 2), n_steps=3, gamma=0.9, batch_size=6, seed=0
+    )
+    collected = model._collect()
+    returns = model._experience(collected, collected.rollout.rewards).returns
+    (final_value,) = model._learner.values(np.float32([[3]]))
+    assert abs(final_value) > 0.01
+    close(returns[-2:], [1 if terminates else 1 + 0.9 * final_value] * 2, 1e-6)
+
+
+def test_final_observations_come_through_vec_normalize():
+    env = VecNormalize(make_vec_env(Clock, 2), training=False, norm_reward=False, epsilon=0)
+    env.obs_rms.mean[:], env.obs_rms.var[:] = 1, 16
+    rollout = ppo_core.PPO(env, n_steps=3, batch_size=6)._collect().rollout
+    assert rollout.final_observations[rollout.truncated].tolist() == [[0.5], [0.5]]
+
+
+def test_a_truncation_without_its_final_observation_is_refused():
+    class Forgetful(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            *rest, infos = self.venv.step_wait()
+            return *rest, [{"TimeLimit.truncated": info["TimeLimit.truncated"]} for info in infos]
+
+    with pytest.raises(ValueError, match=r"environment 0 was truncated.*terminal_observation"):
+        ppo_core.PPO(Forgetful(make_vec_env(Clock)), **SMALL).learn(32)
+
+
+def test_a_vec_env_is_borrowed(tmp_path):
+    env = DummyVecEnv([Clock] * 2)
+    with pytest.raises(ValueError, match="n_envs=3"):
+        ppo_core.PPO(env, n_envs=3)
+    with ppo_core.PPO(env, **SMALL) as model:
+        assert model.learn(64).evaluate(3).tolist() == [3, 3, 3]
+        model.save(tmp_path / "model")
+    assert ppo_core.PPO.load(tmp_path / "model", env).learn(64).num_timesteps == 128
+    assert not any(one.closed for one in env.envs)
+
+
+@pytest.mark.parametrize("make", [short_cartpole, dict_cartpole, short_pendulum])
+def test_evaluate_policy_scores_what_evaluate_does(make):
+    model = ppo_core.PPO(make, norm_obs=True, **SMALL).learn(64)
+    returns, _ = evaluate_policy(model, make_vec_env(make, seed=5), 4, return_episode_rewards=True)
+    close(returns, model.evaluate(4, seed=5), 1e-6)
+
+
+def test_training_starts_new_episodes_only_after_evaluate_policy_has_used_its_environment():
+    def train(between):
+        env = make_vec_env(short_cartpole, 2)
+        model = ppo_core.PPO(env, **SMALL).learn(64)
+        between(model, env)
+        return weights(model.learn(64))
+
+    after_closing = train(lambda model, env: model.close())
+    assert_array_equal(train(evaluate_policy), after_closing)
+    assert not np.array_equal(train(lambda model, env: None), after_closing)
+
+
+def test_the_page_on_the_buffer(tmp_path):
+    integrations_page.run("Its trainers with our GAE")["model"].save(tmp_path / "model")
+    assert (
+        type(stable_baselines3.PPO.load(tmp_path / "model", device="cpu").rollout_buffer) is sb3.RolloutBuffer
+    )
+
+
+def test_the_page_on_our_trainer():
+    assert integrations_page.run("Our trainer with its environments")["mean"] > 100  # 22 at random
