@@ -207,6 +207,8 @@ class PPO:
 
     def _collect(self) -> Collected:
         learner, settings, updates = self._learner, self._settings, self._learner.state.updates
+        if self._require_source().was_reset_elsewhere():
+            self.close()
         if self._collector is None:
             self._collector = self._require_source().collector(settings)
             self._spaces.refuse_other(self._collector.spaces, "env")
