@@ -8,6 +8,7 @@ configuration get stand-ins. Every function that computes is verl's, unchanged, 
 
 import importlib
 import importlib.metadata
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -79,10 +80,14 @@ def load_trainer() -> ModuleType:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """As it is imported, verl warns of each GPU engine that is not installed."""
+    """As it is imported, verl warns of each accelerator and GPU engine that it does not find."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        yield
+        logging.disable(logging.WARNING)
+        try:
+            yield
+        finally:
+            logging.disable(logging.NOTSET)
 
 
 def _remove_modules() -> dict[str, ModuleType]:

@@ -151,6 +151,25 @@ def test_no_graph_is_made_where_none_is_wanted(mode):
         assert not rl.policy_loss(**call).loss.requires_grad
 
 
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_torchs_default_device_has_no_say(name):
+    call = calls()[name]
+    x = call[DIFFERENTIABLE[name][0]].requires_grad_()
+    with torch.device("meta"):
+        outputs(getattr(rl, name)(**call))[-1].sum().backward()
+    assert x.grad.any()
+
+
+def test_scalars_and_empty_batches():
+    logp, logits = torch.tensor(-1.0, requires_grad=True), torch.zeros(2, requires_grad=True)
+    (rl.kl_estimate(logp, -3.0, kind="k2") + rl.token_logprobs(logits, 1).logp).backward()
+    assert (logp.grad.item(), logits.grad.tolist()) == (2, [-0.5, 0.5])
+    empty = torch.zeros(0, 3, requires_grad=True)
+    loss = rl.policy_loss(empty, empty.detach(), torch.zeros(0)).loss + rl.gspo_ratios(empty, empty).sum()
+    loss.backward()
+    assert (loss.item(), empty.grad.shape) == (0, (0, 3))
+
+
 def test_changes_between_forward_and_backward():
     call = calls()["token_logprobs"]
     logits = call["logits"].requires_grad_() * 1

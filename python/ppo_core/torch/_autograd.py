@@ -99,7 +99,7 @@ def token_logprobs(call: Call, result: Any) -> Any:
         logits = saved[0].detach().cpu()
         by_logp, by_entropy = (None if grad is None else grad.detach().cpu() for grad in grads)
         if by_logp is None:
-            by_logp = torch.zeros(logits.shape[:-1])
+            by_logp = torch.zeros(logits.shape[:-1], device="cpu")
         # A loss scaler overflows on purpose, and looks for NaN in the gradient. The kernel would refuse it.
         bad = ~by_logp.isfinite()
         if by_entropy is not None:
@@ -112,7 +112,7 @@ def token_logprobs(call: Call, result: Any) -> Any:
         )
         if bad.any():
             if "mask" in arguments:
-                bad &= torch.as_tensor(as_numbers("mask", arguments["mask"]) != 0)
+                bad &= torch.as_tensor(as_numbers("mask", arguments["mask"]) != 0, device="cpu")
             grad[bad] = math.nan
         return [grad]
 
@@ -142,7 +142,7 @@ def clipped_surrogate(call: Call, result: Tensor) -> Any:
 def gspo_ratios(call: Call, result: Tensor) -> Any:
     # With advantages of -1 and a band that holds every ratio, GSPO's loss is the sum of the ratios.
     summed = _native.gspo_loss(
-        advantages=torch.full((len(result), 1), -1.0, dtype=result.dtype),
+        advantages=torch.full((len(result), 1), -1.0, dtype=result.dtype, device="cpu"),
         clip_low=1.0,
         clip_high=math.exp(LOG_RATIO_LIMIT + 1),
         total_rows=1,

@@ -63,11 +63,11 @@ class RunningStats:
 
     @property
     def mean(self) -> Tensor:
-        return torch.tensor(self._stats.mean, dtype=torch.float64)
+        return torch.tensor(self._stats.mean, dtype=torch.float64, device="cpu")
 
     @property
     def var(self) -> Tensor:
-        return torch.tensor(self._stats.var, dtype=torch.float64)
+        return torch.tensor(self._stats.var, dtype=torch.float64, device="cpu")
 
     @property
     def count(self) -> int:
