@@ -6,7 +6,7 @@ use super::{Buffer, Cover, GROUP, Job, Kernel, Kind, Reach};
 use crate::cpu::parts;
 use crate::{Array, Result};
 
-const APPLY_FORMULA: &str = "
+pub(super) const APPLY_FORMULA: &str = "
 fn apply(i: u32, row: u32) {
     if mask(i) { set_result(i, checked(formula(i, row))); } else { set_result(i, 0.0); }
 }

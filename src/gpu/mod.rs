@@ -23,7 +23,6 @@ pub(crate) use buffer::{Buffer, Kind};
 pub(crate) use context::Context;
 pub(crate) use job::Job;
 pub(crate) use kernel::{Cover, Kernel, Layout, Reach};
-pub(crate) use moments::MOMENTS;
 pub(crate) use reduce::{MIXED, SUM};
 pub use resident::Resident;
 

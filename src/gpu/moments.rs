@@ -1,12 +1,13 @@
 //! Count, mean, spread and minimum of each row.
 
-use super::{Buffer, Job, Kernel, Reach};
+use super::map::APPLY_FORMULA;
+use super::{Buffer, Job, Kernel, Kind, Reach};
 use crate::Result;
 use crate::rows::Rows;
 
 /// Reads the accumulators that [`Job::moments`] leaves. The mean is `origin_of + shift_of`, kept
 /// apart so that a large offset costs no precision.
-pub(crate) const MOMENTS: &str = "
+const MOMENTS: &str = "
 fn count_of(m: Acc) -> f32 { return f32(m.n.x); }
 fn varies(m: Acc) -> bool { return m.n.w != 0u; }
 fn origin_of(m: Acc) -> f32 { return m.x.x; }
@@ -23,6 +24,15 @@ fn load(i: u32, row: u32) -> Acc {
 }
 ";
 
+const MONOID: &str = include_str!("moments.wgsl");
+
+fn loading<'k>(values: &Buffer, mask: Option<&Buffer>, skip_nan: bool) -> Kernel<'k> {
+    Kernel::new(&[LOAD])
+        .read("values", values, Reach::Items)
+        .mask(mask, Reach::Items)
+        .switch("skip_nan", skip_nan)
+}
+
 impl Job {
     /// The moments of the values that `mask` keeps, less the NaNs if `skip_nan`.
     pub fn moments(
@@ -32,10 +42,21 @@ impl Job {
         skip_nan: bool,
         rows: &Rows,
     ) -> Result<Buffer> {
-        let kernel = Kernel::new(&[LOAD])
-            .read("values", values, Reach::Items)
-            .mask(mask, Reach::Items)
-            .switch("skip_nan", skip_nan);
-        self.reduce_rows(kernel, include_str!("moments.wgsl"), rows)
+        self.reduce_rows(loading(values, mask, skip_nan), MONOID, rows)
+    }
+
+    /// The `formula(i, row)` that `extend` adds, where `mask` is set. It has `values(i)`, and those
+    /// moments as `totals(row)`.
+    pub fn map_with_moments<'k>(
+        &self,
+        (values, mask, skip_nan): (&Buffer, Option<&Buffer>, bool),
+        rows: &'k Rows,
+        extend: impl FnOnce(Kernel<'k>) -> Kernel<'k>,
+    ) -> Result<Buffer> {
+        let result = self.buffer(Kind::Float, rows.len())?;
+        self.reduce_and_map(loading(values, mask, skip_nan), MONOID, rows, |kernel| {
+            extend(kernel).source(MOMENTS).source(APPLY_FORMULA).write("result", &result, Reach::Items)
+        })?;
+        Ok(result)
     }
 }

@@ -26,6 +26,9 @@ const LOAD_PARTIAL: &str = "fn load(i: u32, row: u32) -> Acc { return partial(i)
 
 const ALL_ROWS: &str = "fn row_counts(row: u32) -> bool { return true; }\n";
 
+const NO_MAP: &str = "fn apply(i: u32, row: u32) {}\n";
+const OWN_TOTAL: &str = "fn totals(row: u32) -> Acc { return row_total; }\n";
+
 /// The most items that one invocation takes.
 const REDUCE_ITEMS: usize = 32;
 
@@ -77,6 +80,38 @@ impl<'a> Pieces<'a> {
             .uint("pieces_per_row", self.of_rows.span(0).len())
             .uint("reduced_width", self.rows.span(0).len()))
     }
+
+    /// Leaves each piece's total in `reduced`, or without that applies it. With `across_rows`, the rows that
+    /// the formula sees are the kernel's own.
+    fn record(
+        &self,
+        job: &Job,
+        kernel: Kernel,
+        monoid: &'static str,
+        reduced: Option<&Buffer>,
+        across_rows: bool,
+    ) -> Result<()> {
+        let (count, per_group) = (self.of_rows.len(), GROUP / self.team);
+        if count == 0 {
+            return Ok(());
+        }
+        let kernel = self
+            .describe(job, kernel)?
+            .source(monoid)
+            .source(include_str!("reduce.wgsl"))
+            .switch("across_rows", across_rows)
+            .switch("applies", reduced.is_none());
+        let kernel = match reduced {
+            Some(reduced) => kernel.write("reduced", reduced, Reach::slots()),
+            None => kernel.read_any("reduced", None, Kind::Acc, Reach::Whole),
+        };
+        job.launch(&kernel, count.div_ceil(per_group), &|groups| {
+            let slots = scaled(groups, per_group, count);
+            let cover = kernel.cover(self.start(slots.start)..self.start(slots.end));
+            let rows = if across_rows { cover.rows.clone() } else { self.of_rows.covering(&slots) };
+            Cover { rows, slots, ..cover }
+        })
+    }
 }
 
 impl Job {
@@ -95,34 +130,41 @@ impl Job {
         self.reduce(kernel, monoid, rows, false)
     }
 
-    /// With `across_rows`, the rows that the formula sees are the kernel's own, and not `rows`.
+    /// As [`Self::reduce_rows`], and then maps the items with the kernel that `extend` makes of this one,
+    /// which has `totals(row)`. Where a workgroup can hold each row, that is one dispatch and one pass.
+    pub fn reduce_and_map<'k>(
+        &self,
+        kernel: Kernel<'k>,
+        monoid: &'static str,
+        rows: &'k Rows,
+        extend: impl FnOnce(Kernel<'k>) -> Kernel<'k>,
+    ) -> Result<()> {
+        // Two teams may not store to one quad.
+        let aligned = matches!(rows, Rows::Uniform { width, .. } if width.is_multiple_of(4));
+        let fused = if aligned { kernel.clone() } else { kernel.clone().singly() };
+        let pieces = Pieces::new(rows, fused.lanes());
+        if pieces.of_rows.len() == rows.count() {
+            return pieces.record(
+                self,
+                extend(fused).source(OWN_TOTAL).source(ALL_ROWS),
+                monoid,
+                None,
+                false,
+            );
+        }
+        let totals = self.reduce_rows(kernel.clone(), monoid, rows)?;
+        let kernel = extend(kernel).source(monoid).rows(&self.layout(rows)?);
+        self.map(kernel.read("totals", &totals, Reach::Rows), rows.len())
+    }
+
     fn reduce(&self, kernel: Kernel, monoid: &'static str, rows: &Rows, across_rows: bool) -> Result<Buffer> {
         let pieces = Pieces::new(rows, kernel.lanes());
-        let (count, per_group) = (pieces.of_rows.len(), GROUP / pieces.team);
-        let reduced = self.buffer(Kind::Acc, count)?;
-        if count == 0 {
-            return Ok(reduced);
-        }
+        let reduced = self.buffer(Kind::Acc, pieces.of_rows.len())?;
         // The monoid may use the kernel's scalars.
-        let of_pieces = kernel.scalars_only().source(LOAD_PARTIAL).read("partial", &reduced, Reach::Items);
-        let kernel = pieces.describe(self, kernel)?.switch("across_rows", across_rows);
-        let kernel = kernel.source(monoid).source(include_str!("reduce.wgsl")).write(
-            "reduced",
-            &reduced,
-            Reach::slots(),
-        );
-        self.launch(&kernel, count.div_ceil(per_group), &|groups| {
-            let slots = scaled(groups, per_group, count);
-            let cover = kernel.cover(pieces.start(slots.start)..pieces.start(slots.end));
-            Cover {
-                rows: if across_rows { cover.rows.clone() } else { pieces.of_rows.covering(&slots) },
-                slots,
-                ..cover
-            }
-        })?;
-        if count == rows.count() {
-            return Ok(reduced);
-        }
+        let of_pieces = (reduced.len() > rows.count()).then(|| kernel.scalars_only());
+        pieces.record(self, kernel.source(NO_MAP), monoid, Some(&reduced), across_rows)?;
+        let Some(of_pieces) = of_pieces else { return Ok(reduced) };
+        let of_pieces = of_pieces.source(LOAD_PARTIAL).read("partial", &reduced, Reach::Items);
         self.reduce_rows(of_pieces, monoid, &pieces.of_rows)
     }
 }

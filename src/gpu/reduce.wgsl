@@ -1,7 +1,9 @@
 // Reduces pieces of rows, a team of invocations to a piece. The formula gives `load(i, row) -> Acc`,
 // and its monoid `empty() -> Acc` and `merge(a, b) -> Acc`. Subgroups do not change the order of merges.
+// If it `applies`, each piece is a row, and the team goes on to map it while it is in the cache.
 
 var<workgroup> partials: array<Acc, GROUP>;
+var<private> row_total: Acc;
 
 struct Piece { row: u32, first: u32, end: u32 }
 
@@ -28,9 +30,20 @@ fn gather_piece(piece: Piece, lane: u32) -> Acc {
             }
             turn();
         }
-        store(at, piece.end - at);
+        if !applies { store(at, piece.end - at); }
     }
     return total;
+}
+
+fn apply_piece(piece: Piece, lane: u32) {
+    for (var at = piece.first + LANES * lane; at < piece.end; at += LANES * args.team) {
+        fetch(at);
+        for (var k = 0u; k < LANES; k++) {
+            apply(at + k, piece.row);
+            turn();
+        }
+        store(at, LANES);
+    }
 }
 
 @compute @workgroup_size(GROUP)
@@ -50,6 +63,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, place: Place) {
             total = merge(total, from_above(total, distance));
         }
     }
-    if lane == 0u && piece < args.pieces { set_reduced(piece, total); }
+    if applies {
+        if lane == 0u { partials[index] = total; }
+        workgroupBarrier();
+        row_total = partials[index - lane];
+        apply_piece(piece_at(piece), lane);
+    } else if lane == 0u && piece < args.pieces {
+        set_reduced(piece, total);
+    }
     report();
 }

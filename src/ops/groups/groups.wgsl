@@ -1,6 +1,6 @@
 fn formula(i: u32, row: u32) -> f32 {
-    let group = moments(row);
-    let reward = rewards(i);
+    let group = totals(row);
+    let reward = values(i);
     if is_nan(reward) || !varies(group) { return 0.0; }
     var difference = reward - origin_of(group) - shift_of(group);
     if leaves_one_out { difference *= count_of(group) / (count_of(group) - 1.0); }
