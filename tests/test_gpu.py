@@ -77,6 +77,38 @@ def test_a_million_steps_with_no_decay(gpu):
     )
 
 
+def check_counting(gpu, shape, time_axis):
+    """With no decay, each result is a count of the steps to its row's end: any state that is lost shows."""
+    ones = np.ones(shape)
+    last_value = np.arange(ones.size // shape[time_axis]).reshape(np.delete(shape, time_axis)) % 1000
+    expected = np.flip(ones.cumsum(time_axis), time_axis) + np.expand_dims(last_value, time_axis)
+    call = {"rewards": ones, "last_value": last_value, "gamma": 1.0, "time_axis": time_axis}
+    assert np.array_equal(gpu.run("discounted_returns", **call), expected)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("width", [1, 3, 4, 36, 70])
+@pytest.mark.parametrize(("rows", "steps"), [(700, 3), (90, 16), (70, 37), (9, 128), (5, 1301), (2, 4096)])
+def test_scans_whose_spans_meet_rows_in_every_way(gpu, rows, steps, width):
+    check_counting(gpu, (rows * (40 // width + 1), steps, width), 1)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("shape", "axis"), [((1300, 2501), 1), ((300, 8192), 0), ((200, 8195), 0)])
+def test_scans_that_walk_several_tiles(gpu, shape, axis):
+    check_counting(gpu, shape, axis)
+
+
+@pytest.mark.large
+def test_packed_rows_that_a_span_looks_ahead_to(gpu, rng):
+    lengths = rng.integers(0, 1500, 3000) * (rng.random(3000) < 0.9)
+    ones = np.ones(lengths.sum())
+    expected = np.repeat(lengths.cumsum(), lengths) - np.arange(len(ones))
+    assert np.array_equal(
+        gpu.run("token_gae", rewards=ones, values=0 * ones, lengths=lengths).returns, expected
+    )
+
+
 @pytest.mark.parametrize("kernel", ["token_gae", "gspo_ratios", "gspo_loss"])
 def test_a_row_of_a_million_tokens(gpu, rng, kernel):
     gpu.check(kernel, **KERNELS[kernel](rng, [5, 1_000_003, 0, 7]))

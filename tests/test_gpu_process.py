@@ -217,7 +217,8 @@ def test_without_subgroups():
 
         for kernel in ("whiten", "gspo_loss", "token_logprobs"):
             for shape in ((3, 9001), (70, 50)):
-                Backend("gpu", np.float32).check(kernel, **samples.KERNELS[kernel](np.random.default_rng(0), shape))
+                call = samples.KERNELS[kernel](np.random.default_rng(0), shape)
+                Backend("gpu", np.float32).check(kernel, **call)
     """
     run(script, PPO_CORE_GPU_SUBGROUPS="0")
 

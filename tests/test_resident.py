@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -281,3 +282,13 @@ def test_threads_share_the_device_but_not_their_errors(gpu):
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert outcomes == dict.fromkeys(range(8), 60)
+
+
+def test_the_manual_runs(capsys):
+    before, names = ppo_core.info()["gpu"], {}
+    page = (TESTS.parent / "docs" / "gpu.md").read_text("utf-8")
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, names)
+    ppo_core.gpu.use(before)
+    assert names["result"].count == names["mask"].numpy().sum()
+    assert "whiten met a bad value on the GPU: " in capsys.readouterr().out
