@@ -98,3 +98,16 @@ def test_workers_end_with_a_killed_script_that_has_no_main_guard(tmp_path):
     while any(map(runs, pids)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(runs, pids))
+
+
+def test_the_backend_is_checked():
+    with pytest.raises(ValueError, match="worker_backend must be one of 'process', 'ray', not 'dask'"):
+        PPO(Clock, n_workers=1, worker_backend="dask")
+    with pytest.raises(ValueError, match="worker_backend='ray' needs n_workers"):
+        PPO(Clock, worker_backend="ray")
+
+
+def test_ray_is_an_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ImportError, match=r"needs ray: pip install 'ppo_core\[ray\]'"):
+        PPO(Clock, n_workers=1, worker_backend="ray")

@@ -18,6 +18,10 @@ class Episodes:
         self.returns, self.lengths = np.zeros(envs), np.zeros(envs, np.int64)
         self.discounted = np.zeros(envs)
 
+    def abandon(self, envs: slice) -> None:
+        """Forget the episodes of environments that were lost."""
+        self.returns[envs], self.lengths[envs], self.discounted[envs] = 0, 0, 0
+
     def finish(self, rollout: Rollout) -> list[tuple[float, int]]:
         """The raw return and the length of each episode that ended, in the order of their ends."""
         live = rollout.live[:-1]

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 
-def require(module: str, purpose: str) -> ModuleType:
+def require(module: str, purpose: str, extra: str = "train") -> ModuleType:
     """The module, or an `ImportError` that says how to get it."""
     try:
         return importlib.import_module(module)
@@ -13,5 +13,5 @@ def require(module: str, purpose: str) -> ModuleType:
         if (error.name or "").partition(".")[0] != package:
             raise
         raise ModuleNotFoundError(
-            f"{purpose} needs {package}: pip install 'ppo_core[train]'", name=package
+            f"{purpose} needs {package}: pip install 'ppo_core[{extra}]'", name=package
         ) from None

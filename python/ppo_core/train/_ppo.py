@@ -70,7 +70,7 @@ class PPO:
     `env` is an id, a function that makes one environment, an `Env` or a `VectorEnv`. The settings
     have Stable-Baselines3's names and meanings. `norm_obs` and `norm_reward` are its `VecNormalize`.
     Any `critic_` setting gives the critic an optimiser of its own. `n_workers` processes share the
-    `n_envs` environments.
+    `n_envs` environments; with `worker_backend="ray"` they are actors on a Ray cluster.
     """
 
     _source: Source | None
@@ -107,6 +107,7 @@ class PPO:
         use_action_masks: bool = True,
         env_kwargs: Mapping[str, Any] | None = None,
         n_workers: int = 0,
+        worker_backend: str = "process",
         seed: int | None = None,
         device: str = "cpu",
     ) -> None:
@@ -184,6 +185,8 @@ class PPO:
         """One rollout and one update. Nothing that is saved changes until both have succeeded."""
         learner, settings, moments = self._learner, self._settings, dict(self._moments)
         collected = self._collect()
+        for envs in collected.restarted:
+            self._episodes.abandon(envs)
         rollout = collected.rollout
         rewards = rollout.rewards
         if settings.norm_reward:
@@ -345,6 +348,7 @@ class PPO:
         """
         tensors, description = _checkpoint.read(path, "PPO")
         with _checkpoint.understanding(path):
+            description["settings"].setdefault("worker_backend", "process")  # older files have none
             saved = PPOSettings(**from_json(description["settings"]))
             spaces, env_id = Spaces.from_json(description["spaces"]), description["env"]
         refuse_unknown(settings, vars(saved))
@@ -355,6 +359,8 @@ class PPO:
             given_id = env if isinstance(env, str) else None
             if given_id != env_id:
                 merged["env_kwargs"], env_id = settings.get("env_kwargs"), given_id
+        if not merged["n_workers"] and "worker_backend" not in settings:
+            merged["worker_backend"] = "process"
         chosen = PPOSettings(**merged)
         refuse_changes(saved, chosen)
         model = cls.__new__(cls)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -84,7 +84,7 @@ class Job(NamedTuple):
     normalizer: RunningStats | None
     """The observations' moments. A collector works on a copy."""
     seed: int
-    """Environment `i` is reset with `seed + i`, in a collector's first job."""
+    """Environment `i` is reset with `seed + i`, in a collector's first job and after it is lost."""
 
 
 class Collected(NamedTuple):
@@ -94,6 +94,8 @@ class Collected(NamedTuple):
     """Whether its `masks` are in use."""
     seen: list[RunningStats]
     """The moments of the new raw observations, in parts, if there was a normaliser."""
+    restarted: Sequence[slice] = ()
+    """The environments that were lost since the last job: their columns begin with new episodes."""
 
 
 class Collector(Protocol):

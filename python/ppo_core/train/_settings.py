@@ -115,6 +115,7 @@ class PPOSettings(Settings):
     n_envs: int = _setting(integer(1), "environments that play side by side")
     n_steps: int = _setting(integer(1), "steps of each environment in a rollout")
     n_workers: int = _setting(integer(0), "processes that share the environments; 0 for none")
+    worker_backend: str = _setting(one_of("process", "ray"), "what the workers are: process or ray")
     log_std_init: float = _setting(number(-20, 20), "the first log standard deviation of Box actions")
     norm_obs: bool = _setting(switch, "standardise observations by their running moments")
     norm_reward: bool = _setting(switch, "scale rewards by the running spread of their returns")
@@ -127,6 +128,8 @@ class PPOSettings(Settings):
             raise ValueError(
                 f"n_workers is {self.n_workers}, but n_envs is {self.n_envs}: every worker needs one"
             )
+        if self.worker_backend == "ray" and not self.n_workers:
+            raise ValueError("worker_backend='ray' needs n_workers, the number of actors, to be at least 1")
 
 
 @dataclass(frozen=True, kw_only=True)

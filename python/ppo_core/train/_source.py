@@ -48,11 +48,14 @@ class Source:
     def collector(self, settings: PPOSettings) -> Collector:
         if not settings.n_workers:
             return LocalCollector(self.envs(settings, settings.n_envs))
+        from ._actors import ActorCollector
+        from ._shares import share_out
         from ._workers import WorkerCollector
 
-        return WorkerCollector(
+        shares = share_out(
             self._maker(settings), settings.n_envs, settings.n_workers, settings.use_action_masks
         )
+        return ActorCollector(shares) if settings.worker_backend == "ray" else WorkerCollector(shares)
 
     def _maker(self, settings: PPOSettings) -> Callable[[], Any]:
         settings.require("env_kwargs")

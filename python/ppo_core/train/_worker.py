@@ -7,17 +7,15 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import IO, Any, NoReturn
 
 import numpy as np
 
-from ._collector import LocalCollector
-from ._envs import make_envs
 from ._rollout import Rollout
-from ._workers import GRACE, POLL
+from ._shares import GRACE, Failure
+from ._workers import POLL
 
 
 def _listen(pipe: IO[bytes], inbox: "queue.Queue[Any]") -> None:
@@ -37,18 +35,18 @@ def _watch(listener: threading.Thread, inbox: "queue.Queue[Any]") -> NoReturn:
 
 
 def _work(receive: Callable[[], Any], reply: Callable[[object], None]) -> None:
-    maker, share, use_masks = receive()
-    envs = make_envs(pickle.loads(maker), share.start, share.stop - share.start, use_masks)
-    with closing(LocalCollector(envs)) as collector:
+    share = receive()
+    with closing(share.open()) as collector:
         reply(collector.spaces)
         path, (steps, count, wide) = receive()
         whole = Rollout.allocate(
             collector.spaces, steps, count, wide, lambda _: np.memmap(path, np.uint8, "r+")
         )
-        collector.rollout = whole.columns(share)
+        collector.rollout = whole.columns(share.envs)
         reply(None)
         while True:
-            reply(collector.collect(receive())[1:])
+            collected = collector.collect(receive())
+            reply((collected.masked, collected.seen))
 
 
 def serve(reading: int, writing: int) -> None:
@@ -62,17 +60,13 @@ def serve(reading: int, writing: int) -> None:
     def receive() -> Any:
         return inbox.get() or sys.exit()
 
-    def reply(result: object, failure: object = None) -> None:
+    def reply(result: object) -> None:
         with suppress(OSError):
-            outgoing.write(pickle.dumps((failure, result)))
+            outgoing.write(pickle.dumps(result))
             outgoing.flush()
 
     try:
         _work(receive, reply)
     except Exception as error:
-        # An exception of the environment's own might not unpickle on the other side.
-        kind = next(
-            (kind for kind in (ValueError, TypeError, ImportError) if isinstance(error, kind)), RuntimeError
-        )
-        reply(None, (kind, f"{type(error).__name__}: {error}", traceback.format_exc()))
+        reply(Failure.of(error))
         inbox.get()

@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -23,12 +23,10 @@ from typing import IO, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ._extras import require
 from ._rollout import Collected, Job, Rollout
-from ._spaces import Spaces
+from ._shares import GRACE, Share, common_spaces, join
 
 POLL = 0.2  # seconds between looks at whether the other side still lives
-GRACE = 3.0  # seconds that a worker gets to close its environments
 
 # Whatever the imports print must not mix with the messages, so those get descriptors of their own.
 _START = """
@@ -68,27 +66,20 @@ def _stop(owner: int, processes: list["subprocess.Popen[bytes]"], files: list[Pa
 
 
 class WorkerCollector:
-    def __init__(self, make: Callable[[], Any], envs: int, workers: int, use_masks: bool) -> None:
-        try:
-            maker = require("cloudpickle", "n_workers").dumps(make)
-        except (TypeError, pickle.PicklingError) as error:
-            raise TypeError(f"env and env_kwargs must pickle, to be sent to the workers: {error}") from error
-        self.shares = [slice(envs * i // workers, envs * (i + 1) // workers) for i in range(workers)]
+    def __init__(self, shares: Sequence[Share]) -> None:
+        self.shares = shares
         self.processes: list[subprocess.Popen[bytes]] = []
         self.files: list[Path] = []
         self.replies: queue.Queue[tuple[int, Any]] = queue.Queue()
         self.rollout: Rollout | None = None
         self._finalizer = weakref.finalize(self, _stop, os.getpid(), self.processes, self.files)
         try:
-            for index in range(workers):
-                self._start(index)
-            spaces: list[Spaces] = self._ask([(maker, share, use_masks) for share in self.shares])
-            for share, other in zip(self.shares, spaces, strict=True):
-                spaces[0].refuse_other(other, f"environment {share.start}")
+            for share in shares:
+                self._start(share.worker)
+            self.spaces = common_spaces(shares, self._ask(shares))
         except BaseException:
             self.close()
             raise
-        self.spaces = spaces[0]
 
     def collect(self, job: Job) -> Collected:
         if self.rollout is None:
@@ -99,10 +90,7 @@ class WorkerCollector:
             # Where a mapped file can lose its name, nothing is left behind however this process ends.
             with suppress(OSError):
                 self.files[0].unlink()
-        replies = self._ask([job._replace(noise=job.noise[:, share]) for share in self.shares])
-        if len({masked for masked, _ in replies}) > 1:
-            raise ValueError("some environments offer action masks and others do not")
-        return Collected(self.rollout, replies[0][0], [part for _, seen in replies for part in seen])
+        return join(self.rollout, self._ask([share.part(job) for share in self.shares]))
 
     def close(self) -> None:
         self._finalizer()
@@ -142,23 +130,15 @@ class WorkerCollector:
         while len(replies) < len(messages):
             dead = [i for i, process in enumerate(self.processes) if process.poll() is not None]
             try:
-                index, (failure, replies[index]) = self.replies.get(timeout=POLL)
+                index, reply = self.replies.get(timeout=POLL)
             except queue.Empty:
                 if dead:
                     raise RuntimeError(
-                        f"{self._name(dead[0])} {_fate(self.processes[dead[0]].returncode)}"
+                        f"{self.shares[dead[0]]} {_fate(self.processes[dead[0]].returncode)}"
                     ) from None
                 continue
-            if failure:
-                kind, summary, trace = failure
-                raise kind(f"{self._name(index)} raised {summary}") from RuntimeError(
-                    f"in the worker:\n{trace}"
-                )
+            replies[index] = self.shares[index].check(reply)
         return [replies[index] for index in range(len(messages))]
-
-    def _name(self, index: int) -> str:
-        share = self.shares[index]
-        return f"worker {index} (environments {share.start} to {share.stop - 1})"
 
 
 def _fate(code: int) -> str:
