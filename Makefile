@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS_VENV ?= .venv-peers
+DIST_VENV ?= .venv-dist
 
 # rustup's folder, so that a toolchain installed a moment ago works without a new shell.
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
@@ -12,11 +13,13 @@ export PYO3_PYTHON := $(abspath $(VENV))/bin/python
 PY := $(VENV)/bin/python
 # The extension is abi3 and is built in place, so the peers' environment uses the same build.
 PEERS_PY := PYTHONPATH=python $(PEERS_VENV)/bin/python
+# With zig beside it, a linker that can aim at an old glibc.
+MATURIN := PATH="$(abspath $(DIST_VENV))/bin:$(PATH)" PYO3_PYTHON="$(abspath $(DIST_VENV))/bin/python" maturin
 EXTENSION := python/ppo_core/_native.abi3.so
 # Folders are listed too: deleting a file changes its folder's time.
 SOURCES := Cargo.toml $(wildcard Cargo.lock) $(shell find src -not -name '.*')
 
-.PHONY: help demo test parity lint bench bench-train build peers toolchain clean
+.PHONY: help demo test parity lint dist check-dist bench bench-train build peers toolchain clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile
@@ -29,7 +32,7 @@ demo: build ## train CartPole, take a language-model batch to its gradient, time
 	@$(PY) examples/kernel_times.py
 
 test: build | toolchain ## run the Rust and Python tests
-	cargo test --release
+	cargo test --profile release-test
 	$(PY) -m pytest
 
 parity: build peers ## check our numbers against the installed peers and torch autograd
@@ -40,11 +43,22 @@ lint: build | toolchain ## check formatting, lints, types and stubs
 	cargo fmt --check
 	cargo clippy --all-targets --features python -- -D warnings
 	cargo clippy --all-targets --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 	$(PY) -m mypy examples
 	$(PY) -m mypy.stubtest ppo_core._native
+
+dist: $(DIST_VENV)/.installed | toolchain ## build the manylinux wheel, the sdist and the crate into dist/
+	rm -rf dist
+	$(MATURIN) build --release --strip --zig --compatibility manylinux2014 --out dist
+	$(MATURIN) sdist --out dist
+	CARGO_PROFILE_DEV_DEBUG=false cargo package --allow-dirty --exclude-lockfile
+	cp $(or $(CARGO_TARGET_DIR),target)/package/*.crate dist
+
+check-dist: dist ## install and run the wheel and the sdist, on the oldest and newest Python and NumPy
+	bash scripts/check-dist.sh dist/*.whl dist/*.tar.gz
 
 bench: build peers ## time the kernels beside other libraries; ROWS="gae loss" picks rows
 	$(PEERS_PY) -m benches.kernels $(ROWS)
@@ -63,12 +77,17 @@ clean: ## remove what was built; keep the virtual environments
 toolchain:
 	@sh scripts/check-toolchain.sh "$(PYTHON)"
 
-$(VENV)/bin/pip $(PEERS_VENV)/bin/pip: %/bin/pip: | toolchain
+$(VENV)/bin/pip $(PEERS_VENV)/bin/pip $(DIST_VENV)/bin/pip: %/bin/pip: | toolchain
 	$(PYTHON) -m venv $*
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(PY) -m pip install --quiet 'pip>=25.1'
 	$(PY) -m pip install --quiet --group dev
+	@touch $@
+
+$(DIST_VENV)/.installed: pyproject.toml | $(DIST_VENV)/bin/pip
+	$(DIST_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(DIST_VENV)/bin/python -m pip install --quiet --group dist
 	@touch $@
 
 # The extension is a prerequisite, so that one deleted or replaced by hand (with a debug build, say)

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Usage: check-dist.sh WHEEL SDIST
+# Installs each into empty environments outside the checkout and runs it there: on the oldest Python and
+# NumPy that pyproject.toml allows, and on the newest. OLDEST_PYTHON and NEWEST_PYTHON name interpreters.
+set -euo pipefail
+
+wheel=$(realpath "$1") sdist=$(realpath "$2") root=$(realpath "$(dirname "$0")/..")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+unset PYTHONPATH PYO3_PYTHON
+
+fail() { echo "check-dist: $1" >&2 && exit 1; }
+
+[[ $wheel == *-abi3-manylinux* ]] || fail "$wheel is not an abi3 manylinux wheel"
+tar -tzf "$sdist" >listing
+! grep -E '\.(lock|so)$' listing || fail "$sdist holds a lock file or a built extension"
+
+python_floor=$(sed -n 's/^requires-python = ">=\(.*\)"/\1/p' "$root/pyproject.toml")
+numpy_floor=$(sed -n 's/^dependencies = .*"numpy>=\([0-9.]*\)".*/\1/p' "$root/pyproject.toml")
+oldest=${OLDEST_PYTHON:-$(sh "$root/scripts/find-python.sh" "$python_floor" "$work/oldest")}
+newest=${NEWEST_PYTHON:-$(sh "$root/scripts/find-python.sh" newest "$work/newest")}
+
+# The sdist's build starts from a copy of the checkout's compiled dependencies, but not of the crate itself.
+export CARGO_TARGET_DIR=$work/target
+if [[ -d $root/target/release ]]; then
+    mkdir target
+    cp -a "$root/target/release" target
+    cargo clean --quiet --release --manifest-path "$root/Cargo.toml" --package ppo_core
+fi
+# An abi3 build needs no interpreter. Without one, the second install finds the first one's work fresh.
+export PYO3_NO_PYTHON=1
+
+mkdir copy
+cp -r "$root"/{Cargo.toml,README.md,docs,examples,pyproject.toml,tests} copy
+
+# Usage: check PYTHON NUMPY PACKAGE [TEST...]
+check() {
+    local python=$1 numpy=$2 package=$3 start=$SECONDS
+    shift 3
+    rm -rf env
+    "$python" -m venv env
+    local install=(env/bin/python -m pip install --quiet --no-compile --only-binary numpy "$numpy")
+    "${install[@]}" "$package"
+    env/bin/python "$root/scripts/check_installed.py"
+    if (($#)); then
+        "${install[@]}" "${package}[train]" hypothesis pytest safetensors
+        (cd copy && ../env/bin/python -m pytest --quiet "$@")
+    fi
+    echo "$(basename "$package") passed in $((SECONDS - start)) s"
+}
+
+# Those that meet Python and NumPy most. The arithmetic is the same everywhere, and `make test` covers it.
+tests=(tests/test_{package,inputs,results,docstrings,readme,agent,checkpoints,workers}.py)
+check "$oldest" "numpy==$numpy_floor.*" "$wheel" "${tests[@]}"
+check "$newest" numpy "$wheel" "${tests[@]}"
+check "$oldest" "numpy==$numpy_floor.*" "$sdist"
+check "$newest" numpy "$sdist"
