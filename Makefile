@@ -16,6 +16,8 @@ PEERS_PY := PYTHONPATH=python $(PEERS_VENV)/bin/python
 # With zig beside it, a linker that can aim at an old glibc.
 MATURIN := PATH="$(abspath $(DIST_VENV))/bin:$(PATH)" PYO3_PYTHON="$(abspath $(DIST_VENV))/bin/python" maturin
 EXTENSION := python/ppo_core/_native.abi3.so
+# The Python tests leave every shader that they compile here, to be translated for the other platforms.
+SHADERS := $(abspath target/shaders)
 # Folders are listed too: deleting a file changes its folder's time.
 SOURCES := Cargo.toml $(wildcard Cargo.lock) $(shell find src -not -name '.*')
 
@@ -33,7 +35,9 @@ demo: build ## train CartPole, take a language-model batch to its gradient, time
 
 test: build | toolchain ## run the Rust and Python tests
 	cargo test --profile release-test
-	$(PY) -m pytest
+	rm -rf $(SHADERS) && mkdir -p $(SHADERS)
+	PPO_CORE_GPU_SHADERS=$(SHADERS) $(PY) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	PPO_CORE_GPU_SHADERS=$(SHADERS) cargo test --profile release-test --test shaders -- --ignored
 
 parity: build peers ## check our numbers against the installed peers and torch autograd
 	$(PEERS_PY) -m pytest tests/parity
