@@ -1,13 +1,21 @@
 // An invocation's place in its workgroup, and the exchange of accumulators within a subgroup.
 
 struct Place {
+    @builtin(local_invocation_index) index: u32,
+    @builtin(num_subgroups) subgroups: u32,
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_size) size: u32,
     @builtin(subgroup_invocation_id) within: u32,
 }
 
-fn index_of(place: Place) -> u32 { return place.subgroup * place.size + place.within; }
-fn subgroup_size_of(place: Place) -> u32 { return place.size; }
+// A driver may leave subgroups partly empty. They are then not used.
+fn are_full(place: Place) -> bool { return place.subgroups * place.size == GROUP; }
+
+fn index_of(place: Place) -> u32 {
+    return select(place.index, place.subgroup * place.size + place.within, are_full(place));
+}
+
+fn subgroup_size_of(place: Place) -> u32 { return select(1u, place.size, are_full(place)); }
 
 fn from_above(own: Acc, distance: u32) -> Acc {
     return Acc(subgroupShuffleDown(own.x, distance), subgroupShuffleDown(own.n, distance));
