@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::context::{Busy, count};
 use super::kernel::Window;
+use super::loan::Loan;
 use super::shader::Pipeline;
 use super::stream::{ARGUMENT_BYTES, Command};
 use super::verdict::{Case, Verdict};
@@ -56,6 +57,9 @@ impl Job {
     /// Lets `record` use a new job. Outside [`Self::stay_resident`] it waits, and raises `alarm` if a
     /// shader met a bad value.
     pub fn run<R>(alarm: &Alarm, record: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        if let Some(loan) = Loan::current() {
+            return record(&loan.job);
+        }
         if let Some((context, function)) = RESIDENT.get() {
             let result = record(&Self::open(context, Some(function))?)?;
             return context.flush(true).map(|()| result);

@@ -8,6 +8,7 @@ mod buffer;
 mod context;
 mod job;
 mod kernel;
+pub(crate) mod loan;
 mod map;
 mod memory;
 mod moments;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::count;
+use super::loan::Loan;
 use super::memory::{Allocation, Purpose};
 use super::stream::Command;
 use super::verdict::SLOTS;
@@ -192,7 +193,10 @@ impl Job {
     /// Uploads positions that the host worked out.
     pub fn positions(&self, name: &str, positions: &[usize]) -> Result<Buffer> {
         let narrow: Vec<_> = positions.iter().map(|&position| position as u32).collect();
-        self.context.upload_slice(name, Kind::Index, &narrow)
+        match Loan::current() {
+            Some(loan) => loan.table(name, narrow),
+            None => self.context.upload_slice(name, Kind::Index, &narrow),
+        }
     }
 
     pub fn layout<'r>(&self, rows: &'r Rows) -> Result<Layout<'r>> {
@@ -216,13 +220,14 @@ impl Job {
 
     /// A buffer's first accumulator, whose floats must be finite.
     pub fn total(&self, sums: &Buffer) -> Result<Later<Acc>> {
+        let deferred = Loan::current().map(|loan| loan.keep(sums)).or(self.resident);
         let (context, sums, verdict) = (self.context, sums.clone(), self.verdict.clone());
         let read = move || {
             let mut total = Acc::default();
             context.read(&mut [(&sums, bytemuck::bytes_of_mut(&mut total))])?;
             Result::Ok((total, total.x.iter().all(|sum| sum.is_finite())))
         };
-        let Some(function) = self.resident else {
+        let Some(function) = deferred else {
             let (total, finite) = read()?;
             self.failed.fetch_or(!finite, Relaxed);
             return Ok(total.into());
