@@ -256,7 +256,6 @@ def test_the_progress_bar(capsys):
         ({"seed": -1}, ValueError, "seed"),
         ({"n_workers": 2}, ValueError, "n_workers is 2, but n_envs is 1"),
         ({"device": "cuda"}, ValueError, "device"),
-        ({"device": "gpu"}, ppo_core.DeviceError, "CPU only"),
         ({"env": "NoSuch-v0"}, ValueError, "NoSuch"),
         ({"env": 7}, TypeError, "env must be"),
         ({"env": lambda: 7}, TypeError, "env must return"),

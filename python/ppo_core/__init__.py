@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from . import gpu
+from . import gpu, nn
 from ._autoreset import autoreset_mask
 from ._combine import combine_stats
 from ._native import (
@@ -119,6 +119,7 @@ __all__ = [
     "kl_penalized_rewards",
     "linear",
     "moving_average",
+    "nn",
     "overlong_penalty",
     "pass_at_k",
     "policy_loss",

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._results import (
     CategoricalPolicyLoss,
+    ClippedGrads,
     Estimates,
     Floats,
     GaussianPolicyLoss,
@@ -453,3 +454,51 @@ class _Model:
 
 def _encode_tensors(tensors: list[_Tensor], metadata: dict[str, str]) -> bytes: ...
 def _decode_tensors(data: bytes) -> tuple[list[_Tensor], dict[str, str]]: ...
+
+# `ppo_core.nn`. A result is a NumPy array, or a GpuArray if an input is one.
+_Activation: TypeAlias = Literal["tanh", "relu", "elu"]
+_Block: TypeAlias = _Flat | GpuArray
+_Input: TypeAlias = _Array | GpuArray
+
+def linear(
+    x: _Input,
+    weight: _Input,
+    bias: _Input | None = None,
+    *,
+    device: _Device | None = None,
+    out: _Block | None = None,
+) -> Any: ...
+def linear_grad_input(
+    grad: _Input, weight: _Input, *, device: _Device | None = None, out: _Block | None = None
+) -> Any: ...
+def linear_grad_parameters(
+    grad: _Input, x: _Input, *, device: _Device | None = None, out: Sequence[_Block] | None = None
+) -> tuple[Any, Any]: ...
+def activation(
+    x: _Input, kind: _Activation, *, device: _Device | None = None, out: _Block | None = None
+) -> Any: ...
+def activation_grad(
+    grad: _Input, y: _Input, kind: _Activation, *, device: _Device | None = None, out: _Block | None = None
+) -> Any: ...
+def scale(x: _Input, factor: float, *, device: _Device | None = None, out: _Block | None = None) -> Any: ...
+def gather(x: _Input, rows: _Input, *, device: _Device | None = None, out: _Block | None = None) -> Any: ...
+def clip_grad_norm(
+    grads: Sequence[_Input],
+    max_norm: float,
+    *,
+    device: _Device | None = None,
+    out: Sequence[_Block] | None = None,
+) -> ClippedGrads: ...
+def adam(
+    parameters: _Input,
+    grad: _Input,
+    first: _Input,
+    second: _Input,
+    *,
+    step: int,
+    learning_rate: float = 3e-4,
+    betas: tuple[float, float] | None = None,
+    eps: float = 1e-5,
+    device: _Device | None = None,
+    out: Sequence[_Block] | None = None,
+) -> tuple[Any, Any, Any]: ...

@@ -188,3 +188,15 @@ class AutoresetMask:
     """False on the filler step after each ending."""
     ended: NDArray[np.bool_]
     """Whether each environment's last step ended an episode: the next rollout's `ended`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ClippedGrads(_Deferrable):
+    """Gradients whose joint norm is at most `max_norm`."""
+
+    grads: tuple[Any, ...]
+    norm: float
+    """Their norm before clipping."""
+
+
+ClippedGrads.__module__ = "ppo_core.nn"

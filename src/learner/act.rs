@@ -8,7 +8,7 @@ use crate::array::Shape;
 use crate::cpu::{isa, parts};
 use crate::error::{ensure, refuse, try_vec};
 use crate::nn::Mlp;
-use crate::nn::cpu::Inference;
+use crate::nn::cpu::{Inference, all_finite};
 use crate::{Array, Result, check, fault};
 
 /// The rows that go through a network together.
@@ -119,11 +119,6 @@ impl Model {
             Ok(())
         })
     }
-}
-
-pub(super) fn all_finite(values: &[f32]) -> bool {
-    // No early exit, so that it compiles to vectors.
-    values.iter().fold(true, |all, value| all & value.is_finite())
 }
 
 pub(super) fn refuse_not_finite(name: &str, array: &Array) -> Result<()> {

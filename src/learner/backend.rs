@@ -32,6 +32,9 @@ pub(crate) struct Account {
     pub stopped: bool,
 }
 
+/// Both networks' parameters and moments, the actor's first, and their accounts.
+pub(crate) type Outcome = (Trained<Vec<f32>>, [Account; 2]);
+
 /// When to step, and how far. Arrays are for the actor, then the critic.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Rule {
@@ -123,7 +126,7 @@ pub(crate) trait Backend: Blocks {
 
     /// Adds the latest measures to the accounts that are active and not stopped. Then it stops them,
     /// or grants them a step on `min(1, max_norm / (norm + 1e-6))` times the gradient. A measure
-    /// that is not finite is an error, here or from [`Self::account`].
+    /// that is not finite is an error, here or from [`Self::download`].
     fn judge(&self, rule: Rule, ledgers: [&mut Self::Ledger; 2]) -> Result<()>;
 
     /// Takes the step that [`Self::judge`] granted, if it did.
@@ -138,5 +141,6 @@ pub(crate) trait Backend: Blocks {
     /// Whether the network is known to have stopped. Unless `wait`, a device may answer no.
     fn stopped(&self, ledger: &Self::Ledger, wait: bool) -> Result<bool>;
 
-    fn account(&self, ledger: &Self::Ledger) -> Result<Account>;
+    /// Ends the update: waits for the actor and the critic, and brings them to the host.
+    fn download(&self, networks: [(&Trained<Self::Floats>, &Self::Ledger); 2]) -> Result<Outcome>;
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Head;
-use super::backend::{Account, Backend, Measures, PolicyBatch, Rule, ValueBatch};
+use super::backend::{Account, Backend, Measures, Outcome, PolicyBatch, Rule, ValueBatch};
 use crate::error::{ensure, try_vec};
-use crate::nn::cpu::{Cpu, adam_step, squared_norm};
+use crate::nn::cpu::{Cpu, adam_step, clip_factor, squared_norm};
 use crate::nn::{Adam, Trained};
 use crate::{
     Array, CategoricalPolicyLoss, Device, GaussianPolicyLoss, Result, Samples, ValueLoss, Whiten,
@@ -152,7 +152,7 @@ impl Backend for Cpu {
             account.sums.grad_norm += latest.grad_norm;
             account.minibatches += 1;
             account.stopped = too_far && (i == 0 || rule.joint);
-            let scale = rule.max_norm[i].map_or(1.0, |most| (most / (norm + 1e-6)).min(1.0));
+            let scale = rule.max_norm[i].map_or(1.0, |most| clip_factor(norm, most));
             ledger.granted = (!account.stopped).then_some(scale);
         }
         Ok(())
@@ -167,7 +167,13 @@ impl Backend for Cpu {
     ) -> Result<()> {
         if let Some(scale) = ledger.granted.take() {
             ledger.account.steps = ledger.account.steps.saturating_add(1);
-            adam_step(adam, ledger.account.steps, scale, gradients, trained);
+            adam_step(
+                adam,
+                ledger.account.steps,
+                scale,
+                gradients,
+                trained.parts_mut().map(Vec::as_mut_slice),
+            );
         }
         Ok(())
     }
@@ -176,7 +182,9 @@ impl Backend for Cpu {
         Ok(ledger.account.stopped)
     }
 
-    fn account(&self, ledger: &Ledger) -> Result<Account> {
-        Ok(ledger.account)
+    fn download(&self, networks: [(&Trained<Vec<f32>>, &Ledger); 2]) -> Result<Outcome> {
+        let [actor, critic] = networks.map(|(trained, _)| trained.parts());
+        let [parameters, first, second] = [0, 1, 2].map(|i| [&actor[i][..], &critic[i][..]].concat());
+        Ok((Trained { parameters, first, second }, networks.map(|(_, ledger)| ledger.account)))
     }
 }

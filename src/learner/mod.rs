@@ -6,11 +6,15 @@
 mod act;
 mod backend;
 mod cpu;
+#[cfg(feature = "python")]
+mod gpu;
 #[cfg(test)]
 mod tests;
 mod tower;
 mod update;
 
+#[cfg(feature = "python")]
+pub(crate) use gpu::Gpu;
 #[cfg(feature = "python")]
 pub(crate) use update::{Experience, Optimizer, Settings, State, Update};
 

@@ -1,7 +1,7 @@
 //! PPO's update (Schulman et al., 2017): epochs of minibatch steps on one batch of experience.
 
 use super::Model;
-use super::act::{all_finite, refuse_not_finite};
+use super::act::refuse_not_finite;
 use super::backend::{Account, Backend, Rule};
 use super::tower::{Role, Shared, Task, Tower};
 use crate::array::Shape;
@@ -9,6 +9,7 @@ use crate::cpu::relay::Relay;
 use crate::cpu::{isa, parts};
 use crate::error::{ensure, refuse, try_vec};
 use crate::nn::Trained;
+use crate::nn::cpu::all_finite;
 use crate::{Array, ClipMode, Error, Result, check};
 
 #[derive(Debug, Clone, Copy)]
@@ -108,7 +109,9 @@ impl Update<'_> {
                     proceed()?;
                     let ends_epoch = span.end == (epoch + 1) * samples;
                     minibatch(backend, rule, Task::Gradient(span), &mut actor, critic).map_err(diverged)?;
-                    stopped = rule.kl_limit.is_some() && backend.stopped(&actor.ledger, ends_epoch)?;
+                    if rule.kl_limit.is_some() && !stopped {
+                        stopped = backend.stopped(&actor.ledger, ends_epoch)?;
+                    }
                 }
             }
             download(backend, [&actor, &critic.finish()?.state]).map_err(diverged)
@@ -183,18 +186,8 @@ fn minibatch<'a, B: Backend>(
 }
 
 fn download<B: Backend>(backend: &B, towers: [&Tower<B>; 2]) -> Result<(State, [Account; 2])> {
-    let accounts = [backend.account(&towers[0].ledger)?, backend.account(&towers[1].ledger)?];
-    let read = |part: fn(&Trained<B::Floats>) -> &B::Floats| {
-        let values =
-            [backend.read(part(&towers[0].trained))?, backend.read(part(&towers[1].trained))?].concat();
-        ensure!(all_finite(&values), "a weight overflows float32");
-        Ok(values)
-    };
-    let trained = Trained {
-        parameters: read(|all| &all.parameters)?,
-        first: read(|all| &all.first)?,
-        second: read(|all| &all.second)?,
-    };
+    let (trained, accounts) = backend.download(towers.map(|tower| (&tower.trained, &tower.ledger)))?;
+    ensure!(trained.parts().iter().all(|values| all_finite(values)), "a weight overflows float32");
     Ok((State { trained, steps: accounts.map(|account| account.steps) }, accounts))
 }
 

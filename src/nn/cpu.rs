@@ -1,10 +1,13 @@
 //! The network blocks on vectors.
 
-use super::{Activation, Adam, Blocks, Layer, Mlp, Trained};
-use crate::Result;
+use std::borrow::Cow;
+
+use super::{Activation, Adam, Blocks, Layer, Mlp};
+use crate::array::Dtype;
 use crate::cpu::matmul::{Matrix, dot_products, matmul};
 use crate::cpu::{Lanes, Simd, Sum, vectorized};
 use crate::error::try_vec;
+use crate::{Array, Result};
 
 /// Moments of a parameter without a gradient decay into subnormals, which are very slow. They are
 /// set to 0 below this, where they are far too small beside Adam's `eps` to move anything.
@@ -27,20 +30,20 @@ impl Blocks for Cpu {
         Ok(values)
     }
 
-    fn read(&self, values: &Vec<f32>) -> Result<Vec<f32>> {
-        Ok(values.clone())
-    }
-
     fn linear(
         &self,
         layer: Layer,
         parameters: &Vec<f32>,
         rows: usize,
         input: &Vec<f32>,
+        activation: Option<Activation>,
         output: &mut Vec<f32>,
     ) -> Result<()> {
         let (input, bias) = (Matrix::new(input, rows, layer.inputs), &parameters[layer.bias()]);
         matmul(input, weight(layer, parameters).transpose(), Some(bias), output);
+        if let Some(activation) = activation {
+            activate(activation, &mut output[..rows * layer.outputs]);
+        }
         Ok(())
     }
 
@@ -52,9 +55,8 @@ impl Blocks for Cpu {
         delta: &Vec<f32>,
         gradients: &mut Vec<f32>,
     ) -> Result<()> {
-        let by_output = Matrix::new(delta, rows, layer.outputs).transpose();
-        matmul(by_output, Matrix::new(input, rows, layer.inputs), None, &mut gradients[layer.weight()]);
-        column_sums(&delta[..rows * layer.outputs], &mut gradients[layer.bias()]);
+        let (weight, bias) = gradients[layer.offset..layer.bias().end].split_at_mut(layer.weight().len());
+        linear_gradients(layer, rows, input, delta, weight, bias);
         Ok(())
     }
 
@@ -64,50 +66,71 @@ impl Blocks for Cpu {
         parameters: &Vec<f32>,
         rows: usize,
         delta: &Vec<f32>,
-        by_input: &mut Vec<f32>,
+        (activation, input): (Activation, &Vec<f32>),
+        earlier: &mut Vec<f32>,
     ) -> Result<()> {
-        matmul(Matrix::new(delta, rows, layer.outputs), weight(layer, parameters), None, by_input);
+        matmul(Matrix::new(delta, rows, layer.outputs), weight(layer, parameters), None, earlier);
+        let len = rows * layer.inputs;
+        activate_backward(activation, &input[..len], &mut earlier[..len]);
         Ok(())
     }
+}
 
-    fn activate(&self, activation: Activation, len: usize, values: &mut Vec<f32>) -> Result<()> {
-        activate(activation, &mut values[..len]);
-        Ok(())
+/// An array's elements as `f32`, in place if they are that.
+#[cfg_attr(not(feature = "python"), allow(dead_code))]
+pub(crate) fn floats<'a>(array: &Array<'a>) -> Result<Cow<'a, [f32]>> {
+    if let Some(values) = array.in_place(Dtype::F32) {
+        return Ok(values.into());
     }
+    let mut values = try_vec(0.0, array.len())?;
+    array.read(0, &mut values);
+    Ok(values.into())
+}
 
-    fn activate_backward(
-        &self,
-        activation: Activation,
-        len: usize,
-        output: &Vec<f32>,
-        delta: &mut Vec<f32>,
-    ) -> Result<()> {
-        let (output, delta) = (&output[..len], &mut delta[..len]);
-        vectorized!(|simd| match activation {
-            Activation::Tanh => combine(
-                simd,
-                delta,
-                output,
-                #[inline(always)]
-                |delta, y| delta * (-y).mul_add(y, 1.0)
-            ),
-            Activation::Relu => combine(
-                simd,
-                delta,
-                output,
-                #[inline(always)]
-                |delta, y| y.gt(0.0).keep(delta)
-            ),
-            Activation::Elu => combine(
-                simd,
-                delta,
-                output,
-                #[inline(always)]
-                |delta, y| delta * (y.min(0.0) + 1.0)
-            ),
-        });
-        Ok(())
-    }
+pub(crate) fn all_finite(values: &[f32]) -> bool {
+    // No early exit, so that it compiles to vectors.
+    values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+/// The gradients by a layer's weight and bias, from `delta`, the gradient by its output.
+pub(super) fn linear_gradients(
+    layer: Layer,
+    rows: usize,
+    input: &[f32],
+    delta: &[f32],
+    weight: &mut [f32],
+    bias: &mut [f32],
+) {
+    let by_output = Matrix::new(delta, rows, layer.outputs).transpose();
+    matmul(by_output, Matrix::new(input, rows, layer.inputs), None, weight);
+    column_sums(&delta[..rows * layer.outputs], bias);
+}
+
+/// Multiplies `delta` by the activation's slope, which its `output` determines.
+pub(super) fn activate_backward(activation: Activation, output: &[f32], delta: &mut [f32]) {
+    vectorized!(|simd| match activation {
+        Activation::Tanh => combine(
+            simd,
+            delta,
+            output,
+            #[inline(always)]
+            |delta, y| delta * (-y).mul_add(y, 1.0)
+        ),
+        Activation::Relu => combine(
+            simd,
+            delta,
+            output,
+            #[inline(always)]
+            |delta, y| y.gt(0.0).keep(delta)
+        ),
+        Activation::Elu => combine(
+            simd,
+            delta,
+            output,
+            #[inline(always)]
+            |delta, y| delta * (y.min(0.0) + 1.0)
+        ),
+    });
 }
 
 /// Replaces each vector of `values` by `formula` of it.
@@ -141,7 +164,7 @@ fn combine<S: Simd>(
     }
 }
 
-fn activate(activation: Activation, values: &mut [f32]) {
+pub(super) fn activate(activation: Activation, values: &mut [f32]) {
     vectorized!(|simd| match activation {
         Activation::Tanh => apply(
             simd,
@@ -224,22 +247,24 @@ pub(crate) fn squared_norm(values: &[f32]) -> f64 {
     })
 }
 
+/// What a gradient of this norm is multiplied by.
+pub(crate) fn clip_factor(norm: f64, most: f64) -> f64 {
+    (most / (norm + 1e-6)).min(1.0)
+}
+
 /// Adam's step number `step`, counted from 1, on `scale * gradients`.
 pub(crate) fn adam_step(
     adam: Adam,
     step: u64,
     scale: f64,
     gradients: &[f32],
-    trained: &mut Trained<Vec<f32>>,
+    [parameters, firsts, seconds]: [&mut [f32]; 3],
 ) {
-    let ([beta1, beta2], len) = (adam.betas, gradients.len());
-    let [debias1, debias2] = adam.betas.map(|beta| 1.0 - beta.powf(step as f64));
-    let (rate, spread) = (adam.learning_rate / debias1, 1.0 / debias2.sqrt());
-    let (parameters, firsts, seconds) =
-        (&mut trained.parameters[..len], &mut trained.first[..len], &mut trained.second[..len]);
+    let ([gain1, beta2, gain2, spread, eps, rate], len) = (adam.factors(step), gradients.len());
+    let (parameters, firsts, seconds) = (&mut parameters[..len], &mut firsts[..len], &mut seconds[..len]);
     vectorized!(|simd| {
-        let [scale, gain1, beta2, gain2, spread, eps, rate] =
-            [scale, 1.0 - beta1, beta2, 1.0 - beta2, spread, adam.eps, -rate].map(
+        let [scale, gain1, beta2, gain2, spread, eps, rate] = [scale, gain1, beta2, gain2, spread, eps, rate]
+            .map(
                 #[inline(always)]
                 |x| Lanes::<f32, _>::splat(simd, x),
             );

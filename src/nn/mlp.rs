@@ -76,10 +76,8 @@ impl Mlp {
     ) -> Result<()> {
         for (i, &layer) in self.layers.iter().enumerate() {
             let (before, after) = tape.values.split_at_mut(i + 1);
-            blocks.linear(layer, parameters, rows, &before[i], &mut after[0])?;
-            if i + 1 < self.layers.len() {
-                blocks.activate(self.activation, rows * layer.outputs, &mut after[0])?;
-            }
+            let activation = (i + 1 < self.layers.len()).then_some(self.activation);
+            blocks.linear(layer, parameters, rows, &before[i], activation, &mut after[0])?;
         }
         Ok(())
     }
@@ -96,9 +94,15 @@ impl Mlp {
         for (i, &layer) in self.layers.iter().enumerate().rev() {
             let (input, (earlier, own)) = (&tape.values[i], tape.deltas.split_at_mut(i));
             blocks.linear_gradients(layer, rows, input, &own[0], gradients)?;
-            if let Some(by_input) = earlier.last_mut() {
-                blocks.linear_backward(layer, parameters, rows, &own[0], by_input)?;
-                blocks.activate_backward(self.activation, rows * layer.inputs, input, by_input)?;
+            if let Some(earlier) = earlier.last_mut() {
+                blocks.linear_backward(
+                    layer,
+                    parameters,
+                    rows,
+                    &own[0],
+                    (self.activation, input),
+                    earlier,
+                )?;
             }
         }
         Ok(())

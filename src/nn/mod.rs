@@ -4,7 +4,11 @@
 //! then its bias. Its gradients and Adam's moments have the same layout.
 
 pub(crate) mod cpu;
+#[cfg(feature = "python")]
+pub(crate) mod gpu;
 mod mlp;
+#[cfg(feature = "python")]
+pub(crate) mod ops;
 
 pub(crate) use mlp::{Mlp, Tape};
 
@@ -56,6 +60,14 @@ impl Adam {
     pub fn new(learning_rate: f64) -> Self {
         Self { learning_rate, betas: [0.9, 0.999], eps: 1e-5 }
     }
+
+    /// What step number `step`, counted from 1, works with: the first moment's gain, the second's decay
+    /// and gain, the factor on the second's root, `eps`, and the factor on the direction.
+    fn factors(self, step: u64) -> [f64; 6] {
+        let [beta1, beta2] = self.betas;
+        let [debias1, debias2] = self.betas.map(|beta| 1.0 - beta.powf(step as f64));
+        [1.0 - beta1, beta2, 1.0 - beta2, 1.0 / debias2.sqrt(), self.eps, -self.learning_rate / debias1]
+    }
 }
 
 /// Parameters with Adam's two moments.
@@ -66,23 +78,33 @@ pub(crate) struct Trained<F> {
     pub second: F,
 }
 
-/// The arithmetic of a network on one device. A call may only record its work: nothing but
-/// [`Self::read`] has to wait. Matrices are row-major, and a buffer may be longer than its `rows`.
+impl<F> Trained<F> {
+    pub fn parts(&self) -> [&F; 3] {
+        [&self.parameters, &self.first, &self.second]
+    }
+
+    pub fn parts_mut(&mut self) -> [&mut F; 3] {
+        [&mut self.parameters, &mut self.first, &mut self.second]
+    }
+}
+
+/// The arithmetic of a network on one device. A call may only record its work. Matrices are
+/// row-major, and a buffer may be longer than its `rows`.
 pub(crate) trait Blocks: Sync {
     /// `f32` numbers on the device.
     type Floats: Send + Sync;
 
     fn zeros(&self, len: usize) -> Result<Self::Floats>;
     fn upload(&self, values: Vec<f32>) -> Result<Self::Floats>;
-    fn read(&self, values: &Self::Floats) -> Result<Vec<f32>>;
 
-    /// `output = input · weightᵀ + bias`
+    /// `output = activation(input · weightᵀ + bias)`
     fn linear(
         &self,
         layer: Layer,
         parameters: &Self::Floats,
         rows: usize,
         input: &Self::Floats,
+        activation: Option<Activation>,
         output: &mut Self::Floats,
     ) -> Result<()>;
 
@@ -96,25 +118,15 @@ pub(crate) trait Blocks: Sync {
         gradients: &mut Self::Floats,
     ) -> Result<()>;
 
-    /// `by_input = delta · weight`
+    /// The `earlier` layer's delta: `delta · weight`, times the slope of the activation whose output
+    /// was this layer's input.
     fn linear_backward(
         &self,
         layer: Layer,
         parameters: &Self::Floats,
         rows: usize,
         delta: &Self::Floats,
-        by_input: &mut Self::Floats,
-    ) -> Result<()>;
-
-    /// Applies the activation to the first `len` values.
-    fn activate(&self, activation: Activation, len: usize, values: &mut Self::Floats) -> Result<()>;
-
-    /// Multiplies `delta` by the activation's slope, which its `output` determines.
-    fn activate_backward(
-        &self,
-        activation: Activation,
-        len: usize,
-        output: &Self::Floats,
-        delta: &mut Self::Floats,
+        activated: (Activation, &Self::Floats),
+        earlier: &mut Self::Floats,
     ) -> Result<()>;
 }

@@ -1,6 +1,5 @@
 //! The learner, for `ppo_core.train`. Nothing here is public.
 
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
@@ -9,13 +8,12 @@ use pyo3::types::PyDict;
 
 use super::argument::Value;
 use super::call::Call;
-use crate::array::Dtype;
 use crate::check::Choice;
 use crate::error::try_vec;
-use crate::learner::{Experience, Head, Model, Optimizer, Settings, State, Update};
-use crate::nn::cpu::Cpu;
+use crate::learner::{Experience, Gpu, Head, Model, Optimizer, Settings, State, Update};
+use crate::nn::cpu::{Cpu, floats};
 use crate::nn::{Activation, Trained};
-use crate::{Array, ClipMode, Error, Result};
+use crate::{ClipMode, Device, Error, Result};
 
 /// How often an update takes the GIL to look for Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
@@ -43,6 +41,7 @@ struct PySettings {
     ent_coef: f64,
     vf_coef: f64,
     target_kl: Option<f64>,
+    device: String,
 }
 
 impl PySettings {
@@ -77,15 +76,6 @@ impl PySettings {
             target_kl,
         })
     }
-}
-
-fn floats<'a>(array: &Array<'a>) -> Result<Cow<'a, [f32]>> {
-    if let Some(values) = array.in_place(Dtype::F32) {
-        return Ok(values.into());
-    }
-    let mut values = try_vec(0.0, array.len())?;
-    array.read(0, &mut values);
-    Ok(values.into())
 }
 
 impl PyModel {
@@ -180,6 +170,7 @@ impl PyModel {
             first: owned(&trained[1])?,
             second: owned(&trained[2])?,
         };
+        let device = Device::named("device", &settings.device)?;
         let update = Update {
             model: &self.0,
             settings: &settings.read()?,
@@ -195,7 +186,11 @@ impl PyModel {
             }
             signal.as_ref().copied().map_err(|_| Error::Value("interrupted".into()))
         };
-        let result = py.detach(|| update.run(&Cpu, &State { trained, steps }, &mut proceed));
+        let state = State { trained, steps };
+        let result = py.detach(|| match device {
+            Device::Cpu => update.run(&Cpu, &state, &mut proceed),
+            Device::Gpu => update.run(&Gpu::new()?, &state, &mut proceed),
+        });
         signal?;
         let (State { trained, .. }, accounts) = result?;
 

@@ -9,6 +9,7 @@ mod heads;
 mod learner;
 mod losses;
 mod machine;
+mod nn;
 mod off_policy;
 mod results;
 mod rewards;
@@ -98,6 +99,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         losses::gspo::export,
         heads::export,
         learner::export,
+        nn::export,
         tensors::export,
         off_policy::export,
         rewards::export,

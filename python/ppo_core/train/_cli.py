@@ -176,7 +176,7 @@ def _evaluate(options: argparse.Namespace) -> int:
     if not path.exists():
         raise ValueError(f"there is no checkpoint at {path}")
     episodes, deterministic = integer(1)("--episodes", options.episodes), not options.stochastic
-    with PPO.load(path, options.env, n_envs=1, n_workers=0) as model:
+    with PPO.load(path, options.env, n_envs=1, n_workers=0, device="cpu") as model:
         if model._env_id is None:
             raise ValueError(f"{path} was not trained from an environment id: pass one as --env")
         returns = model.evaluate(episodes, deterministic=deterministic, seed=options.seed)
@@ -206,7 +206,7 @@ def _record(path: Path, env_id: str, arguments: dict[str, Any], options: argpars
             return reward
 
         try:
-            filmed = PPO.load(path, gym.wrappers.TransformReward(env, film))
+            filmed = PPO.load(path, gym.wrappers.TransformReward(env, film), device="cpu")
             filmed.evaluate(1, deterministic=not options.stochastic, seed=options.seed)
         except gym.error.DependencyNotInstalled as error:
             raise ImportError(f"--gif cannot render {env_id}: {error}") from error

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._native import _Model, explained_variance
+from .._native import DeviceError, _Model, explained_variance, info
 from .._results import public
 from ._checks import count
 from ._settings import Settings
@@ -147,11 +147,13 @@ class _Plan:
         self.clip_range_vf = settings.at("clip_range_vf", progress_remaining)
         self.batch_size, self.clip_mode = settings.batch_size, settings.clip_mode
         self.normalize_advantage, self.target_kl = settings.normalize_advantage, settings.target_kl
-        self.ent_coef, self.vf_coef = settings.ent_coef, settings.vf_coef
+        self.ent_coef, self.vf_coef, self.device = settings.ent_coef, settings.vf_coef, settings.device
 
 
 class Learner:
     def __init__(self, architecture: Architecture, settings: Settings, log_std: float = 0.0) -> None:
+        if settings.device == "gpu" and (cause := info()["gpu_error"]):
+            raise DeviceError(f"device is 'gpu', but there is none to use, so pass device='cpu': {cause}")
         self.architecture, self.settings, self.model = architecture, settings, architecture.build()
         self.seed = secrets.randbits(32) if settings.seed is None else settings.seed
         parameters = architecture.initial(self.stream(WEIGHTS, 0), log_std)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
-from .._native import DeviceError
 from .._results import public
 from ._checks import Check, count, integer, keywords, layers, number, one_of, optional, switch
 
@@ -45,12 +44,6 @@ def _schedule(name: str, value: Any) -> Any:
     return value if callable(value) else _non_negative(name, value)
 
 
-def _device(name: str, value: Any) -> str:
-    if one_of("cpu", "gpu")(name, value) == "gpu":
-        raise DeviceError("the trainer runs on the CPU only: pass device='cpu'")
-    return "cpu"
-
-
 def _setting(check: Check, meaning: str) -> Any:
     return field(metadata={"check": check, "meaning": meaning})
 
@@ -78,7 +71,7 @@ class Settings:
     net_arch: dict[str, list[int]] = _setting(layers, "hidden layer sizes, such as 64,64")
     activation: str = _setting(one_of("tanh", "relu", "elu"), "tanh, relu or elu")
     seed: int | None = _setting(optional(count), "makes the run repeatable")
-    device: str = _setting(_device, "where the update runs: cpu")
+    device: str = _setting(one_of("cpu", "gpu"), "where the update runs: cpu or gpu")
 
     def __post_init__(self) -> None:
         for setting in fields(self):

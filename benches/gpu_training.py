@@ -1,0 +1,112 @@
+"""One PPO update on the CPU and on the GPU, and the speed of the GPU's matrix products.
+
+    python benches/gpu_training.py [--sizes N]
+
+An update's time is all that `PPO.learn` spends on it: shuffling, checks, upload, steps and readback.
+"""
+
+import argparse
+import dataclasses
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import ppo_core
+from ppo_core import gpu, nn
+from ppo_core.train._learner import Architecture, Experience, Learner
+
+INPUTS, ACTIONS = 17, 6
+# The width of both hidden layers, the minibatch, the samples and the epochs.
+UPDATES = [
+    (64, 64, 2048, 10),
+    (64, 1024, 8192, 4),
+    (256, 1024, 8192, 4),
+    (512, 4096, 16384, 2),
+    (1024, 8192, 16384, 2),
+]
+# Rows, inputs and outputs.
+PRODUCTS = [(1024, 64, 64), (1024, 256, 256), (4096, 512, 512), (8192, 1024, 1024), (8192, 4096, 4096)]
+
+
+def seconds(work: Callable[[], object], budget: float) -> float:
+    """The fastest of as many runs as start within the budget."""
+    times: list[float] = []
+    while sum(times) < budget:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def update(width: int, batch_size: int, samples: int, epochs: int) -> str:
+    settings = ppo_core.Agent(
+        1, 2, net_arch=(width, width), batch_size=batch_size, n_epochs=epochs, target_kl=None, seed=0
+    )._settings
+    learner = Learner(Architecture.of(settings, INPUTS, ACTIONS, None), settings)
+    rng = np.random.default_rng(0)
+    observations = rng.standard_normal((samples, INPUTS), np.float32)
+    # The first actor's means are all near 0.
+    actions = rng.standard_normal((samples, ACTIONS), np.float32)
+    logp = -(actions**2 + np.log(2 * np.pi)).sum(axis=1) / 2
+    values, advantages, returns = rng.standard_normal((3, samples), np.float32)
+    experience = Experience(observations, actions, logp, values, advantages, returns)
+    weights = {}
+
+    def run(device: str) -> None:
+        learner.settings = dataclasses.replace(settings, device=device)
+        weights[device] = learner.update(experience, np.arange(samples))[0].parameters
+
+    run("gpu")  # compiles the shaders
+    on_cpu, on_gpu = (seconds(partial(run, device), 0.3) for device in ("cpu", "gpu"))
+    return (
+        f"| {width}x{width} | {batch_size} | {epochs * samples // batch_size} | {on_cpu * 1e3:.1f} | "
+        f"{on_gpu * 1e3:.1f} | {on_cpu / on_gpu:.2f} | {np.abs(weights['gpu'] - weights['cpu']).max():.1e} |"
+    )
+
+
+def products(rows: int, inputs: int, outputs: int) -> str:
+    rng, operations = np.random.default_rng(0), 2 * rows * inputs * outputs
+    shapes = (rows, inputs), (outputs, inputs), (rows, outputs)
+    x, weight, grad = (gpu.array(rng.random(shape, np.float32)) for shape in shapes)
+
+    def repeat(call: Callable[[], Any], times: int) -> None:
+        for _ in range(times):
+            call()
+        gpu.synchronize()
+
+    def teraflops(call: Callable[[], Any]) -> str:
+        repeat(call, 1)
+        times = int(np.clip(0.03 / seconds(partial(repeat, call, 1), 1e-3), 1, 200))
+        return f"{operations * times / seconds(partial(repeat, call, times), 0.08) / 1e12:.3g}"
+
+    calls = (
+        partial(nn.linear, x, weight),
+        partial(nn.linear_grad_input, grad, weight),
+        partial(nn.linear_grad_parameters, grad, x),
+    )
+    return f"| {rows} | {inputs} | {outputs} | {' | '.join(map(teraflops, calls))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--sizes", type=int, help="only the N smallest; 1 by default on a software adapter")
+    info, sizes = ppo_core.info(), parser.parse_args().sizes
+    if info["gpu"] is None:
+        raise SystemExit(info["gpu_error"])
+    if sizes is None and info["gpu"]["software"]:
+        sizes = 1
+    print(f"{info['gpu']['name']}; CPU: {info['simd']}, of which an update uses two threads at most\n")
+    print("| Layers | Minibatch | Steps | CPU, ms | GPU, ms | CPU / GPU | Weights differ by |")
+    print("|---" * 7 + "|")
+    for size in UPDATES[:sizes]:
+        print(update(*size), flush=True)
+    print("\n| Rows | Inputs | Outputs | Forward, TFLOP/s | By the input | By the parameters |")
+    print("|---" * 6 + "|")
+    for shape in PRODUCTS[:sizes]:
+        print(products(*shape), flush=True)
+
+
+if __name__ == "__main__":
+    main()
