@@ -67,6 +67,7 @@ def test_gradients_are_those_of_the_cpu(head):
         {"clip_range_vf": 0.2, "clip_mode": "max"},
         {"clip_range_vf": 0.2, "clip_mode": "clamp"},
         {"net_arch": (), "inputs": 300},
+        {"net_arch": (150, 150), "activation": "elu", "n_epochs": 1},
         {"batch_size": 1000},
         {"critic_learning_rate": 2e-3, "critic_n_epochs": 1, "critic_max_grad_norm": 0.1},
         {"critic_n_epochs": 3},

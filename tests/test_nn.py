@@ -66,7 +66,7 @@ def check_products(device, rng, rows, inputs, outputs):
 
 @pytest.mark.parametrize(
     "shape",
-    [(0, 3, 2), (1, 1, 1), (64, 64, 64), (65, 17, 130), (3, 700, 5), (5, 1, 600), (1100, 9, 1)],
+    [(0, 3, 2), (1, 1, 1), (64, 64, 64), (65, 17, 130), (3, 700, 5), (5, 1, 600), (1100, 9, 1), (9, 700, 10)],
     ids=str,
 )
 def test_products_of_every_shape(backend, rng, shape):
@@ -74,8 +74,8 @@ def test_products_of_every_shape(backend, rng, shape):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("shape", [(8197, 129, 131), (1_100_000, 1, 1), (5000, 300, 3)], ids=str)
-def test_large_tiles_and_long_sums(gpu, rng, shape):
+@pytest.mark.parametrize("shape", [(8197, 129, 131), (300_000, 1, 1), (1800, 300, 2)], ids=str)
+def test_large_tiles_and_long_or_thin_products(gpu, rng, shape):
     check_products("gpu", rng, *shape)
 
 

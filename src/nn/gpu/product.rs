@@ -1,4 +1,5 @@
-//! A linear layer's three matrix products. One shader, in two tile sizes, takes all of them.
+//! A linear layer's three matrix products. One shader takes all of them in tiles of two sizes, and
+//! another those that would leave a tile nearly empty.
 
 use std::ops::Range;
 
@@ -10,6 +11,9 @@ use crate::{Error, Result};
 /// The sides of the two tiles.
 const SMALL: usize = 64;
 const LARGE: usize = 128;
+/// A product is thin with an axis this short, and at most this many multiply-adds.
+const THIN_AXIS: usize = 8;
+const THIN_WORK: usize = 1 << 20;
 /// The workgroups that keep a large card busy. With fewer tiles, the depth is cut into slices.
 const BUSY: usize = 256;
 const MOST_SLICES: usize = 64;
@@ -96,14 +100,18 @@ impl Product<'_> {
         self.left.lines.div_ceil(side) * self.right.lines.div_ceil(side)
     }
 
-    /// The side of a tile and the depth of a slice, where a binding holds `room` elements.
-    fn cut(&self, room: usize) -> (usize, usize) {
+    /// The side of a tile, if it has tiles, and the depth of a slice. A binding holds `room` elements.
+    fn cut(&self, room: usize) -> (Option<usize>, usize) {
+        let shortest = self.left.lines.min(self.right.lines).min(self.depth);
+        if shortest <= THIN_AXIS && self.size() * self.depth.max(1) <= THIN_WORK.min(room) {
+            return (None, if self.depth <= SHALLOWEST { SHALLOWEST } else { self.depth.isqrt().max(32) });
+        }
         let slices = |least: usize| (self.depth / least).clamp(1, MOST_SLICES);
         let wide = self.left.lines.min(self.right.lines) > SMALL;
         let side = if wide && self.tiles(LARGE) * slices(2 * SHALLOWEST) >= BUSY / 2 { LARGE } else { SMALL };
         let slices = (BUSY / self.tiles(side)).min(slices(SHALLOWEST)).min(room / self.size()).max(1);
         let bound = if self.with_sums { room / self.left.along.max(self.right.along) } else { DEEPEST };
-        (side, self.depth.div_ceil(slices).next_multiple_of(16).min(bound).clamp(1, DEEPEST))
+        (Some(side), self.depth.div_ceil(slices).next_multiple_of(16).min(bound).clamp(1, DEEPEST))
     }
 
     fn record(&self, job: &Job, ending: Ending, result: &Buffer, at: usize) -> Result<()> {
@@ -131,20 +139,15 @@ impl Product<'_> {
     fn launch(
         &self,
         job: &Job,
-        (side, slice_depth): (usize, usize),
+        (side, slice_depth): (Option<usize>, usize),
         ending: Ending,
         result: &Buffer,
         at: usize,
     ) -> Result<()> {
         let Self { left, right, depth, with_sums } = *self;
         let (height, width, size) = (left.lines, right.lines, self.size());
-        let (tiles, tiles_across) = (self.tiles(side), width.div_ceil(side));
-        let quads = if side == LARGE { "const QUADS = 32u;\n" } else { "const QUADS = 16u;\n" };
-        // A cover's `items` are rows, its `columns` levels of the depth, and its `slots` sums.
-        let kernel = Kernel::new(&[quads, include_str!("product.wgsl")])
-            .read("left", left.buffer, Reach::by(move |cover| left.elements(&cover.items, &cover.columns)))
-            .read("right", right.buffer, Reach::by(move |cover| right.elements(&(0..width), &cover.columns)))
-            .write("result", result, Reach::by(move |cover| at + cover.slots.start..at + cover.slots.end))
+        let slices = depth.div_ceil(slice_depth).max(1);
+        let kernel = Kernel::new(&[])
             .uint("left_across", left.across)
             .uint("left_along", left.along)
             .uint("right_at", right.at)
@@ -154,11 +157,31 @@ impl Product<'_> {
             .uint("height", height)
             .uint("depth", depth)
             .uint("size", size)
-            .uint("slice_depth", slice_depth)
+            .uint("slice_depth", slice_depth);
+        let Some(side) = side else {
+            let whole = |factor: Factor| {
+                let elements = factor.elements(&(0..factor.lines), &(0..depth));
+                Reach::by(move |_| elements.clone())
+            };
+            let kernel = kernel
+                .source(include_str!("thin.wgsl"))
+                .read("left", left.buffer, whole(left))
+                .read("right", right.buffer, whole(right))
+                .write("result", result, Reach::by(move |_| at..at + slices * size));
+            return job.map(ending.declare(kernel, width, left.buffer, Reach::some_items()), slices * size);
+        };
+        let (tiles, tiles_across) = (self.tiles(side), width.div_ceil(side));
+        // A cover's `items` are rows, its `columns` levels of the depth, and its `slots` sums.
+        let kernel = kernel
+            .source(if side == LARGE { "const QUADS = 32u;\n" } else { "const QUADS = 16u;\n" })
+            .source(include_str!("product.wgsl"))
+            .read("left", left.buffer, Reach::by(move |cover| left.elements(&cover.items, &cover.columns)))
+            .read("right", right.buffer, Reach::by(move |cover| right.elements(&(0..width), &cover.columns)))
+            .write("result", result, Reach::by(move |cover| at + cover.slots.start..at + cover.slots.end))
             .uint("tiles", tiles)
             .uint("tiles_across", tiles_across);
         let kernel = ending.declare(kernel, width, left.buffer, Reach::by(|cover| cover.slots.clone()));
-        job.launch(&kernel, tiles * depth.div_ceil(slice_depth).max(1), &|groups| {
+        job.launch(&kernel, tiles * slices, &|groups| {
             let (first, last) = (groups.start / tiles, (groups.end - 1) / tiles);
             let top = |group: usize| group % tiles / tiles_across * side;
             let rows = match first == last {
