@@ -178,9 +178,13 @@ impl PyModel {
             order: array("order", &order)?,
         };
 
+        // Signals reach the main thread only. Another that asked for the GIL as Python ends would hang
+        // with its job open, and keep the exit waiting.
+        let threading = py.import("threading")?;
+        let hears = threading.call_method0("current_thread")?.is(threading.call_method0("main_thread")?);
         let (mut looked, mut signal) = (Instant::now(), Ok(()));
         let mut proceed = || {
-            if looked.elapsed() > SIGNAL_INTERVAL {
+            if hears && looked.elapsed() > SIGNAL_INTERVAL {
                 signal = Python::attach(|py| py.check_signals());
                 looked = Instant::now();
             }
