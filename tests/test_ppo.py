@@ -4,7 +4,6 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
-import ppo_core
 import pytest
 from gymnasium import spaces
 from ppo_core import PPO, linear
