@@ -28,31 +28,39 @@ if [[ -d $root/target/release ]]; then
     cp -a "$root/target/release" target
     cargo clean --quiet --release --manifest-path "$root/Cargo.toml" --package ppo_core
 fi
-# An abi3 build needs no interpreter. Without one, the second install finds the first one's work fresh.
-export PYO3_NO_PYTHON=1
-
-mkdir copy
-cp -r "$root"/{Cargo.toml,README.md,docs,examples,pyproject.toml,tests} copy
+# An abi3 build is the same for every interpreter, but maturin describes each in a file of its own. With
+# one file for both, the second install finds the first one's compilation fresh.
+export PYO3_CONFIG_FILE=$work/pyo3.txt
+printf '%s\n' implementation=CPython "version=$python_floor" "target_abi=CPython-abi3-$python_floor" \
+    shared=true >"$PYO3_CONFIG_FILE"
 
 # Usage: check PYTHON NUMPY PACKAGE [TEST...]
-check() {
-    local python=$1 numpy=$2 package=$3 start=$SECONDS
+check() (
+    python=$1 numpy=$2 package=$3 start=$SECONDS
     shift 3
-    rm -rf env
-    "$python" -m venv env
-    local install=(env/bin/python -m pip install --quiet --no-compile --only-binary numpy "$numpy")
+    cd "$(mktemp -d -p "$work")"
+    "$python" -m venv .env
+    install=(.env/bin/python -m pip install --quiet --only-binary numpy "$numpy")
     "${install[@]}" "$package"
-    env/bin/python "$root/scripts/check_installed.py"
+    .env/bin/python "$root/scripts/check_installed.py"
     if (($#)); then
-        "${install[@]}" "${package}[train]" hypothesis pytest safetensors
-        (cd copy && ../env/bin/python -m pytest --quiet "$@")
+        "${install[@]}" --no-compile "${package}[train]" hypothesis pytest safetensors
+        cp -r "$root"/{Cargo.toml,README.md,docs,examples,pyproject.toml,tests} .
+        .env/bin/python -m pytest --quiet "$@"
     fi
     echo "$(basename "$package") passed in $((SECONDS - start)) s"
-}
+)
 
 # Those that meet Python and NumPy most. The arithmetic is the same everywhere, and `make test` covers it.
 tests=(tests/test_{package,inputs,results,docstrings,readme,agent,checkpoints,workers}.py)
-check "$oldest" "numpy==$numpy_floor.*" "$wheel" "${tests[@]}"
-check "$newest" numpy "$wheel" "${tests[@]}"
+check "$oldest" "numpy==$numpy_floor.*" "$wheel" "${tests[@]}" >oldest.log 2>&1 &
+jobs=($!)
+check "$newest" numpy "$wheel" "${tests[@]}" >newest.log 2>&1 &
+jobs+=($!)
+status=0
+for job in "${jobs[@]}"; do wait "$job" || status=$?; done
+cat oldest.log newest.log
+((status == 0)) || fail "the wheel failed"
+
 check "$oldest" "numpy==$numpy_floor.*" "$sdist"
 check "$newest" numpy "$sdist"

@@ -28,7 +28,7 @@ use_installed() {
 use_micromamba() {
     [ "$wanted" = newest ] && version="" || version="=$wanted"
     has micromamba &&
-        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "python$version" python-gil >&2 &&
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "python$version" >&2 &&
         echo "$folder/bin/python"
 }
 
