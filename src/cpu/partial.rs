@@ -60,9 +60,22 @@ pub(super) fn store<T: Real, S: Simd>(simd: S, lanes: T::Native<S>, to: &mut [T]
             };
         }
         if simd.level().as_avx2().is_some() && size_of_val(source) == 32 {
-            // SAFETY: the token proves AVX2; `source` has 32 bytes; the mask writes only `to`.
+            // Not a masked store, which AMD's processors take dozens of cycles over.
+            // SAFETY: the token proves AVX2; `source` has 32 bytes; the pieces add up to `words`, below 8.
             return unsafe {
-                _mm256_maskstore_epi32(target, mask8(words), _mm256_loadu_si256(source.as_ptr().cast()))
+                let both = _mm256_loadu_si256(source.as_ptr().cast());
+                let (mut rest, mut target): (_, *mut i32) = (_mm256_castsi256_si128(both), target);
+                if words & 4 != 0 {
+                    _mm_storeu_si128(target.cast(), rest);
+                    (rest, target) = (_mm256_extracti128_si256::<1>(both), target.add(4));
+                }
+                if words & 2 != 0 {
+                    _mm_storeu_si64(target.cast(), rest);
+                    (rest, target) = (_mm_srli_si128::<8>(rest), target.add(2));
+                }
+                if words & 1 != 0 {
+                    target.write(_mm_cvtsi128_si32(rest));
+                }
             };
         }
     }
