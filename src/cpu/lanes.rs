@@ -108,6 +108,17 @@ impl<T: Real, S: Simd> Lanes<T, S> {
         self.max(low).min(high)
     }
 
+    /// As `max`, but NaN stays NaN on every instruction set.
+    #[inline(always)]
+    pub fn at_least(self, low: impl IntoLanes<T, S>) -> Self {
+        if cfg!(target_arch = "x86_64") {
+            // There, `max` gives its second operand if either is NaN.
+            self.with(low.raw(self.simd)).max(self)
+        } else {
+            self.lt(low).select(low, self)
+        }
+    }
+
     #[inline(always)]
     pub fn abs(self) -> Self {
         self.with(self.raw.abs())
@@ -168,12 +179,6 @@ impl<T: Real, S: Simd> Lanes<T, S> {
 }
 
 impl<S: Simd> Lanes<f64, S> {
-    /// [`Self::offsets`], where the instruction set has no name.
-    #[inline(always)]
-    pub fn offsets_wide(_: S, len: usize) -> impl DoubleEndedIterator<Item = usize> + use<S> {
-        Self::offsets(len)
-    }
-
     /// As [`Self::load`], from either float.
     #[inline(always)]
     pub fn load_wide<T: Real>(simd: S, from: &[T], at: usize) -> Self {
@@ -248,6 +253,11 @@ impl<T: Real, S: Simd> Mask<T, S> {
     #[inline(always)]
     pub fn any(self) -> bool {
         self.raw.any_true()
+    }
+
+    #[inline(always)]
+    pub fn all(self) -> bool {
+        self.raw.all_true()
     }
 
     #[inline(always)]

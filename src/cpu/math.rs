@@ -31,23 +31,39 @@ impl<T: Real, S: Simd> Lanes<T, S> {
     /// [`Self::exp2`] is exactly 0 here.
     pub const EXP2_FLOOR: f64 = -T::EXPONENT_BIAS;
 
-    /// `2^x` for `x` from [`Self::EXP2_FLOOR`] to 0, to two units in the last place, in half the
-    /// operations of [`Self::exp`]. Results that would be subnormal are merely tiny.
+    /// `2^(x * factor)` for products from [`Self::EXP2_FLOOR`] to 2, to two units in the last place, in
+    /// half the operations of [`Self::exp`]. NaN gives NaN.
+    ///
+    /// Every step waits for the one before it, for longer than a processor looks ahead. So `N` vectors
+    /// take each step together.
     #[inline(always)]
-    pub fn exp2(self) -> Self {
-        let shift = 1.5 * (1u64 << T::FRACTION_BITS) as f64;
-        let shifted = self + shift;
-        let fraction = self - (shifted - shift);
-        let (x, terms) = if T::DTYPE == Dtype::F32 {
-            (fraction, &EXP2_SINGLE[..])
-        } else {
-            (fraction * LN_2, &SERIES[..])
-        };
-        let mut series = Self::splat(self.simd, terms[terms.len() - 1]);
-        for &term in terms.iter().rev().skip(1) {
-            series = series.mul_add(x, term);
+    pub fn exp2<const N: usize>(x: [Self; N], factor: f64) -> [Self; N] {
+        let shift = 1.5 * (1u64 << T::FRACTION_BITS) as f64 + T::EXPONENT_BIAS;
+        let (unit, terms) =
+            if T::DTYPE == Dtype::F32 { (1.0, &EXP2_SINGLE[..]) } else { (LN_2, &SERIES[..]) };
+        let (mut shifted, mut fraction) = (x, x);
+        for i in 0..N {
+            shifted[i] = x[i].mul_add(factor, shift);
         }
-        self.with(SimdFloat::from_bits(series.raw.to_bits() + (shifted.raw.to_bits() << T::FRACTION_BITS)))
+        for i in 0..N {
+            fraction[i] = x[i].mul_add(factor, -(shifted[i] - shift)) * unit;
+        }
+        let mut series = [Self::splat(x[0].simd, terms[terms.len() - 1]); N];
+        for &term in terms.iter().rev().skip(1) {
+            for i in 0..N {
+                series[i] = series[i].mul_add(fraction[i], term);
+            }
+        }
+        for i in 0..N {
+            series[i] = series[i] * shifted[i].power();
+        }
+        series
+    }
+
+    /// The power of two whose biased exponent is in the low bits.
+    #[inline(always)]
+    fn power(self) -> Self {
+        self.with(SimdFloat::from_bits(self.raw.to_bits() << T::FRACTION_BITS))
     }
 
     /// [`Self::exp`] is exactly 0 from here down.
@@ -69,15 +85,24 @@ impl<T: Real, S: Simd> Lanes<T, S> {
         let shifted = self.mul_add(LOG2_E, shift);
         let n = shifted - shift;
         let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, self));
-        // Terms in pairs, which halves the chain of dependent operations. The degree is odd.
-        let (square, mut series) = (r * r, r.mul_add(SERIES[T::EXP_DEGREE], SERIES[T::EXP_DEGREE - 1]));
-        for pair in (1..T::EXP_DEGREE / 2).rev() {
-            series = series.mul_add(square, r.mul_add(SERIES[2 * pair + 1], SERIES[2 * pair]));
-        }
-        let excess = series * square;
-        let power = self.with(SimdFloat::from_bits(shifted.raw.to_bits() << T::FRACTION_BITS));
-        let exp = (r + excess + 1.0) * power;
+        let excess = r.small_excess();
+        let exp = (r + excess + 1.0) * shifted.power();
         (exp, n.eq(0.0).select(excess, exp - 1.0 - self))
+    }
+
+    /// Up to this magnitude, [`Self::exp_and_excess`] has no power of two to split off.
+    pub const SMALL: f64 = 0.34;
+
+    /// `e^x - 1 - x` for `|x| <= ln(2) / 2`.
+    #[inline(always)]
+    pub fn small_excess(self) -> Self {
+        // Terms in pairs, which halves the chain of dependent operations. The degree is odd.
+        let (square, mut series) =
+            (self * self, self.mul_add(SERIES[T::EXP_DEGREE], SERIES[T::EXP_DEGREE - 1]));
+        for pair in (1..T::EXP_DEGREE / 2).rev() {
+            series = series.mul_add(square, self.mul_add(SERIES[2 * pair + 1], SERIES[2 * pair]));
+        }
+        series * square
     }
 }
 
@@ -123,10 +148,11 @@ mod tests {
 
     fn check_exp2<T: Real>() {
         let floor = -T::EXPONENT_BIAS;
-        for x in (0..20_000).map(|i| T::from_f64(f64::from(i) * -0.00601).into()).chain([floor]) {
+        for x in (0..20_000).map(|i| T::from_f64(2.0 - f64::from(i) * 0.00611).into()).chain([floor]) {
             let expected = if x == floor { 0.0 } else { f64::exp2(x) };
             for level in isa::every_level() {
-                let got = vectorized!(level, |simd| Lanes::<T, _>::splat(simd, x).exp2().largest());
+                let got =
+                    vectorized!(level, |simd| Lanes::exp2([Lanes::<T, _>::splat(simd, x)], 1.0)[0].largest());
                 assert!((got - expected).abs() <= 2.0 * T::EPSILON * expected, "exp2({x}) = {got}");
             }
         }
@@ -136,6 +162,21 @@ mod tests {
     fn exp2_agrees_with_the_standard_library() {
         check_exp2::<f32>();
         check_exp2::<f64>();
+    }
+
+    fn check_nan<T: Real>() {
+        for (level, nan) in isa::every_level().flat_map(|level| [(level, f64::NAN), (level, -f64::NAN)]) {
+            assert!(vectorized!(level, |simd| {
+                let [power] = Lanes::exp2([Lanes::<T, _>::splat(simd, nan).at_least(-1.0)], 1.0);
+                !power.eq(power).any()
+            }));
+        }
+    }
+
+    #[test]
+    fn nan_passes_a_floor_and_exp2() {
+        check_nan::<f32>();
+        check_nan::<f64>();
     }
 
     #[test]

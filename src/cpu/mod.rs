@@ -34,6 +34,10 @@ pub(crate) use tile::{SpreadSource, Tile, WIDEST};
 /// The most elements that a kernel is handed at once. The tiles of one call fit in the L1 cache.
 pub(crate) const TILE: usize = 1024;
 
+/// The vectors that a hot loop takes together. Their results may be added in their own precision before
+/// the sum is widened, which costs as much as several additions.
+pub(crate) const RUN: usize = 4;
+
 /// Cuts a range into parts of `size`; the last may be shorter.
 #[inline(always)]
 pub(crate) fn parts(range: Range<usize>, size: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {

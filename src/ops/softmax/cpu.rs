@@ -1,12 +1,15 @@
 //! One choice on vectors.
 
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::LOG2_E;
 
 use crate::Output;
-use crate::cpu::{Lanes, Mask, Real, Simd, Sum};
+use crate::cpu::{Lanes, Mask, RUN, Real, Simd, Sum};
 
-/// The vectors that are added in their own precision before their sum is widened.
-const RUN: usize = 4;
+/// The runs that are added in their own precision before their sum is widened.
+const RUNS: usize = 4;
+/// The largest `d` that a long choice lets pass without moving its peak. It costs no accuracy, and halves
+/// the parts that are weighed twice.
+const SLACK: f64 = 1.0;
 
 /// The logits of a choice that have been seen so far.
 #[derive(Clone, Copy)]
@@ -40,10 +43,16 @@ fn load<T: Real, S: Simd>(simd: S, logits: &[T], at: usize) -> Lanes<T, S> {
     }
 }
 
-/// `d` and `e^d`. A forbidden action has a finite `d`, and an `e^d` of exactly 0.
+/// `d`. That of a forbidden action is finite, but so low that `e^d` is exactly 0.
+#[inline(always)]
+fn distance<T: Real, S: Simd>(logits: Lanes<T, S>, peak: f64, sharpness: f64) -> Lanes<T, S> {
+    ((logits - peak) * sharpness).max(Lanes::<T, S>::EXP_FLOOR)
+}
+
+/// `d` and `e^d`.
 #[inline(always)]
 fn weigh<T: Real, S: Simd>(logits: Lanes<T, S>, peak: f64, sharpness: f64) -> (Lanes<T, S>, Lanes<T, S>) {
-    let d = ((logits - peak) * sharpness).max(Lanes::<T, S>::EXP_FLOOR);
+    let d = distance(logits, peak, sharpness);
     (d, d.exp_and_excess().0)
 }
 
@@ -57,35 +66,54 @@ impl Running {
     /// always does, and so the arithmetic overlaps the reads from memory.
     #[inline(always)]
     pub fn stream<T: Real, S: Simd>(&mut self, simd: S, logits: &[T]) {
-        let (lanes, peak, to_bits) = (Lanes::<T, S>::LEN, self.peak, self.sharpness * LOG2_E);
-        let mut whole = 0;
-        if self.sum > 0.0 {
-            let (mut sum, mut moment, mut below) = (Sum::new(simd), Sum::new(simd), !Mask::new(simd, 0));
-            for run in logits.chunks_exact(RUN * lanes) {
-                let (mut weights, mut moments) = (Lanes::splat(simd, 0.0), Lanes::splat(simd, 0.0));
-                for logits in run.chunks_exact(lanes) {
-                    let logits = Lanes::load(simd, logits, 0);
-                    let bits = ((logits - peak) * to_bits).max(Lanes::<T, S>::EXP2_FLOOR);
-                    let weight = bits.exp2();
-                    (weights, moments) = (weights + weight, weight.mul_add(bits, moments));
-                    below = below & logits.le(peak);
-                }
-                sum.add(weights);
-                moment.add(moments);
+        let (runs, rest) = logits.split_at(logits.len() - logits.len() % (RUN * Lanes::<T, S>::LEN));
+        let mut hopeful = self.sum > 0.0;
+        while !runs.is_empty() && (hopeful || self.raise_peak(simd, runs)) {
+            let (sum, moment, excess) = self.weigh_runs(simd, runs);
+            if !hopeful || excess <= SLACK {
+                (self.sum, self.moment) = (self.sum + sum, self.moment + moment);
+                break;
             }
-            if !(!below).any() {
-                (self.sum, self.moment) = (self.sum + sum.total(), self.moment + moment.total() * LN_2);
-                whole = logits.len() / (RUN * lanes) * (RUN * lanes);
-            }
+            hopeful = false;
         }
-        if whole < logits.len() {
-            self.absorb(simd, &logits[whole..]);
+        if !rest.is_empty() {
+            self.absorb(simd, rest);
         }
     }
 
-    /// Takes in more logits. They are read twice, so they should fit in a cache.
+    /// The sum, the moment and the largest `d` of whole runs. The first two only hold if that is small.
+    /// A NaN logit makes the moment NaN.
     #[inline(always)]
-    pub fn absorb<T: Real, S: Simd>(&mut self, simd: S, logits: &[T]) {
+    fn weigh_runs<T: Real, S: Simd>(&self, simd: S, logits: &[T]) -> (f64, f64, f64) {
+        let (lanes, zero) = (Lanes::<T, S>::LEN, Lanes::<T, S>::splat(simd, 0.0));
+        let to_bits = self.sharpness * LOG2_E;
+        let floor = Lanes::<T, S>::EXP2_FLOOR / to_bits;
+        let (mut sum, mut moment, mut excess) = (Sum::new(simd), Sum::new(simd), zero);
+        for runs in logits.chunks(RUNS * RUN * lanes) {
+            let (mut sums, mut moments) = (zero, zero);
+            for run in runs.chunks_exact(RUN * lanes) {
+                let mut gaps = [zero; RUN];
+                for (i, gap) in gaps.iter_mut().enumerate() {
+                    *gap = (Lanes::load(simd, run, i * lanes) - self.peak).at_least(floor);
+                    excess = excess.max(*gap);
+                }
+                let weights = Lanes::exp2(gaps, to_bits);
+                let (mut run_sum, mut run_moment) = (weights[0], weights[0] * gaps[0]);
+                for i in 1..RUN {
+                    (run_sum, run_moment) = (run_sum + weights[i], weights[i].mul_add(gaps[i], run_moment));
+                }
+                (sums, moments) = (sums + run_sum, moments + run_moment);
+            }
+            sum.add(sums);
+            moment.add(moments);
+        }
+        (sum.total(), moment.total() * self.sharpness, excess.largest() * self.sharpness)
+    }
+
+    /// Moves the peak up to that of `logits`. False if there is nothing to weigh: all logits so far are
+    /// forbidden, or one of these is bad.
+    #[inline(always)]
+    fn raise_peak<T: Real, S: Simd>(&mut self, simd: S, logits: &[T]) -> bool {
         let (mut peaks, mut sound) = (Lanes::<T, S>::splat(simd, self.peak), !Mask::new(simd, 0));
         for at in Lanes::offsets_for(simd, logits) {
             let lanes = load(simd, logits, at);
@@ -94,22 +122,29 @@ impl Running {
         let peak = peaks.largest();
         if (!sound).any() {
             self.moment = f64::NAN;
-            return;
-        }
-        if peak == f64::NEG_INFINITY {
-            return;
+            return false;
         }
         if peak > self.peak && self.sum > 0.0 {
             let drop = ((self.peak - peak) * self.sharpness).max(-1000.0);
             (self.sum, self.moment) = (self.sum * drop.exp(), (self.moment + drop * self.sum) * drop.exp());
         }
+        self.peak = peak;
+        peak > f64::NEG_INFINITY
+    }
+
+    /// Takes in more logits. They are read twice, so they should fit in a cache.
+    #[inline(always)]
+    pub fn absorb<T: Real, S: Simd>(&mut self, simd: S, logits: &[T]) {
+        if !self.raise_peak(simd, logits) {
+            return;
+        }
         let (mut sum, mut moment) = (Sum::new(simd), Sum::new(simd));
         for at in Lanes::offsets_for(simd, logits) {
-            let (d, weight) = weigh(load(simd, logits, at), peak, self.sharpness);
+            let (d, weight) = weigh(load(simd, logits, at), self.peak, self.sharpness);
             sum.add(weight);
             moment.add(weight * d);
         }
-        (self.peak, self.sum, self.moment) = (peak, self.sum + sum.total(), self.moment + moment.total());
+        (self.sum, self.moment) = (self.sum + sum.total(), self.moment + moment.total());
     }
 
     #[inline(always)]
@@ -142,14 +177,32 @@ impl Softmax {
         let share = -self.inverse_sum * self.sharpness;
         let (slope, base) =
             (share * of_entropy, share * (of_logp + of_entropy * (self.entropy - self.log_sum)));
-        let mut steepest = Lanes::splat(simd, 0.0);
-        for at in Lanes::offsets_for(simd, logits) {
-            let (d, weight) = weigh(load(simd, logits, at), self.peak, self.sharpness);
-            let lane = chosen.wrapping_sub(at).min(Lanes::<T, S>::LEN);
-            let grad =
-                weight.mul_add(d.mul_add(slope, base), Mask::<T, S>::new(simd, 1 << lane).keep(of_chosen));
-            steepest = steepest.envelope(grad);
-            grad.write(output, at);
+        let (lanes, mut steepest) = (Lanes::<T, S>::LEN, Lanes::splat(simd, 0.0));
+        let mut at = 0;
+        while at < logits.len() {
+            let place = chosen.wrapping_sub(at);
+            if let Some(run) = logits.get(at..at + RUN * lanes)
+                && place >= RUN * lanes
+            {
+                let (mut ds, mut output) = ([steepest; RUN], output.slice(at..at + RUN * lanes));
+                for (i, d) in ds.iter_mut().enumerate() {
+                    *d = distance(Lanes::load(simd, run, i * lanes), self.peak, self.sharpness);
+                }
+                let weights = Lanes::exp2(ds, LOG2_E);
+                for i in 0..RUN {
+                    let grad = weights[i].mul_add(ds[i].mul_add(slope, base), 0.0);
+                    steepest = steepest.envelope(grad);
+                    grad.write(&mut output, i * lanes);
+                }
+                at += RUN * lanes;
+            } else {
+                let (d, weight) = weigh(load(simd, logits, at), self.peak, self.sharpness);
+                let own = Mask::<T, S>::new(simd, 1 << place.min(lanes)).keep(of_chosen);
+                let grad = weight.mul_add(d.mul_add(slope, base), own);
+                steepest = steepest.envelope(grad);
+                grad.write(output, at);
+                at += lanes;
+            }
         }
         steepest
     }
