@@ -46,8 +46,8 @@ impl Moments {
                 Some(mask) => mask.read(simd, tile.clone()),
                 None => tile.len(),
             };
-            if live == tile.len() && !skip_nan && live.is_multiple_of(2 * Lanes::<f64, S>::LEN) {
-                moments.merge(Self::of_whole_vectors(simd, values.read(tile)));
+            if live == tile.len() && !skip_nan {
+                moments.merge(Self::of_all(simd, values.read(tile)));
             } else if live > 0 {
                 moments.merge(Self::of_tile(simd, values.read(tile), mask.as_deref(), skip_nan));
             }
@@ -55,24 +55,48 @@ impl Moments {
         moments
     }
 
-    /// For pairs of whole vectors with nothing to leave out. Pairs hide the latency of the sums.
+    /// For a value or more, with nothing to leave out.
     #[inline(always)]
-    fn of_whole_vectors<T: Real, S: Simd>(simd: S, values: &[T]) -> Self {
-        let (lanes, count, origin) = (Lanes::<f64, S>::LEN, values.len(), values[0].into());
-        let zero = Lanes::<f64, S>::splat(simd, 0.0);
-        let (mut sum, mut equal) = (zero, !Mask::new(simd, 0));
-        for pair in values.chunks_exact(2 * lanes) {
-            let (a, b) = (Lanes::load_wide(simd, pair, 0), Lanes::load_wide(simd, pair, lanes));
-            (sum, equal) = (sum + ((a - origin) + (b - origin)), equal & a.eq(origin) & b.eq(origin));
-        }
-        let (shift, mut squares) = (sum.total() / count as f64, [zero; 2]);
-        for pair in values.chunks_exact(2 * lanes) {
-            for (i, squares) in squares.iter_mut().enumerate() {
-                let deviation = Lanes::load_wide(simd, pair, i * lanes) - origin - shift;
-                *squares = deviation.mul_add(deviation, *squares);
-            }
-        }
-        Self { count, origin, shift, squares: (squares[0] + squares[1]).total(), varied: (!equal).any() }
+    pub fn of_all<T: Real, S: Simd>(simd: S, values: &[T]) -> Self {
+        let mut moments = Self::centre(simd, values);
+        moments.spread(simd, values);
+        moments
+    }
+
+    /// The first pass of [`Self::of_all`]. It finds the mean.
+    #[inline(always)]
+    pub fn centre<T: Real, S: Simd>(simd: S, values: &[T]) -> Self {
+        let (count, origin) = (values.len(), values[0].into());
+        let sum = sum_by(
+            simd,
+            values,
+            #[inline(always)]
+            |x| x - origin,
+        );
+        Self { count, origin, shift: sum / count as f64, ..Self::default() }
+    }
+
+    /// The second pass of [`Self::of_all`].
+    #[inline(always)]
+    pub fn spread<T: Real, S: Simd>(&mut self, simd: S, values: &[T]) {
+        let Self { origin, shift, .. } = *self;
+        self.squares = sum_by(
+            simd,
+            values,
+            #[inline(always)]
+            |x| {
+                let deviation = x - origin - shift;
+                deviation * deviation
+            },
+        );
+        // The squares of tiny deviations underflow.
+        self.varied = self.squares != 0.0
+            || sum_by(
+                simd,
+                values,
+                #[inline(always)]
+                |x| (x - origin).abs(),
+            ) != 0.0;
     }
 
     #[inline(always)]
@@ -106,6 +130,21 @@ impl Moments {
     pub fn std(&self, ddof: f64) -> f64 {
         if self.varied { (self.squares / (self.count as f64 - ddof)).sqrt() } else { 0.0 }
     }
+}
+
+/// The sum of a function of the values. Pairs of vectors hide the latency of the additions.
+#[inline(always)]
+fn sum_by<T: Real, S: Simd>(simd: S, values: &[T], term: impl Fn(Lanes<f64, S>) -> Lanes<f64, S>) -> f64 {
+    let (lanes, mut sum) = (Lanes::<f64, S>::LEN, Lanes::splat(simd, 0.0));
+    let pairs = values.chunks_exact(2 * lanes);
+    let rest = pairs.remainder();
+    for pair in pairs {
+        sum = sum + (term(Lanes::load_wide(simd, pair, 0)) + term(Lanes::load_wide(simd, pair, lanes)));
+    }
+    for at in Lanes::<f64, S>::offsets(rest.len()) {
+        sum = sum + Mask::leading(simd, rest.len() - at).keep(term(Lanes::load_wide(simd, rest, at)));
+    }
+    sum.total()
 }
 
 #[inline(always)]

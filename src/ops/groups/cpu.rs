@@ -1,11 +1,19 @@
 //! Group advantages on vectors, in `f64`.
 
+use std::ops::Range;
+
 use super::{Baseline, GroupAdvantages, Members, Scale};
 use crate::array::with_floats;
-use crate::cpu::{Extent, Lanes, Mask, Moments, Real, Source, for_rows, tiles, vectorized};
+use crate::cpu::{
+    Extent, Lanes, Mask, Merge, Moments, Real, Simd, Source, TILE, for_rows, parts, vectorized,
+};
 use crate::error::try_vec;
 use crate::fault::Alarm;
 use crate::{Array, Output, Result};
+
+/// The groups that take each step together. A group's sums, root and divisions wait for each other, but
+/// those of different groups overlap.
+const BATCH: usize = 32;
 
 impl Members<'_> {
     /// Calls `body` with the members' rewards, group after group.
@@ -57,39 +65,101 @@ fn in_order<T: Real>(
         Scale::Group => None,
     };
     for_rows(rows, 4, output, |groups, output| {
-        let (first, mut rewards, mut scratch) =
+        let (first, mut source, mut scratch) =
             (rows.start(groups.start), Source::<T>::new(rewards), Vec::new());
+        let (mut moments, mut scales) = ([Moments::default(); BATCH], [0.0; BATCH]);
         vectorized!(|simd| {
-            let (mut sound, mut all_finite) = (!Mask::<f64, _>::new(simd, 0), true);
-            for span in groups.map(|group| rows.span(group)) {
-                let moments = Moments::of_range(simd, &mut rewards, None, skip_nan, span.clone());
-                all_finite &= moments.squares.is_finite();
-                let (mut origin, mut shift, mut factor) = (moments.origin, moments.shift, 1.0);
-                match call.baseline {
-                    Baseline::Mean => {}
-                    Baseline::LeaveOneOut => factor = moments.count as f64 / (moments.count as f64 - 1.0),
-                    Baseline::Min => {
-                        (origin, shift) = (Extent::of_tile(simd, rewards.read(span.clone()), None).least, 0.0)
-                    }
-                    Baseline::Median => (origin, shift) = median(rewards.read(span.clone()), &mut scratch),
+            let (mut sound, mut probe) = (!Mask::<f64, _>::new(simd, 0), 0.0);
+            for batch in parts(groups, BATCH) {
+                let items = rows.start(batch.start)..rows.start(batch.end);
+                let (rewards, output) =
+                    (source.read(items.clone()), &mut output[items.start - first..items.end - first]);
+                let mut spans = [const { 0..0 }; BATCH];
+                for (span, group) in spans.iter_mut().zip(batch.clone()) {
+                    *span = rows.start(group) - items.start..rows.start(group + 1) - items.start;
                 }
-                let scale = factor / common.unwrap_or_else(|| moments.std(ddof) + call.eps);
-                let varied = Mask::new(simd, if moments.varied { !0 } else { 0 });
-                for tile in tiles(span) {
-                    let (output, rewards) =
-                        (&mut output[tile.start - first..tile.end - first], rewards.read(tile));
-                    for at in Lanes::offsets_wide(simd, rewards.len()) {
-                        let reward = Lanes::load_wide(simd, rewards, at);
-                        let counts = varied & reward.eq(reward) & Mask::leading(simd, rewards.len() - at);
-                        let advantage = counts.keep((reward - origin - shift) * scale);
-                        sound = sound & advantage.within(T::LARGEST);
-                        advantage.store_wide(output, at);
+                let spans = &spans[..batch.len()];
+                measure(simd, rewards, spans, skip_nan, &mut moments);
+                for ((moments, scale), span) in moments.iter_mut().zip(&mut scales).zip(spans) {
+                    let (rewards, mut factor) = (&rewards[span.clone()], 1.0);
+                    match call.baseline {
+                        Baseline::Mean => {}
+                        Baseline::LeaveOneOut => factor = moments.count as f64 / (moments.count as f64 - 1.0),
+                        Baseline::Min => {
+                            (moments.origin, moments.shift) =
+                                (Extent::of_tile(simd, rewards, None).least, 0.0)
+                        }
+                        Baseline::Median => (moments.origin, moments.shift) = median(rewards, &mut scratch),
+                    }
+                    *scale = factor / common.unwrap_or_else(|| moments.std(ddof) + call.eps);
+                    probe += 0.0 * moments.squares;
+                }
+                for ((moments, &scale), span) in moments.iter().zip(&scales).zip(spans) {
+                    let (rewards, output) = (&rewards[span.clone()], &mut output[span.clone()]);
+                    match moments.varied {
+                        true => sound = sound & standardize(simd, rewards, moments, scale, output),
+                        false => output.fill(T::default()),
                     }
                 }
             }
-            alarm.raise_if((!sound).any() || !all_finite);
+            alarm.raise_if(!sound.all() || probe.is_nan());
         })
     })
+}
+
+/// The moments of each span of `rewards`.
+#[inline(always)]
+fn measure<T: Real, S: Simd>(
+    simd: S,
+    rewards: &[T],
+    spans: &[Range<usize>],
+    skip_nan: bool,
+    moments: &mut [Moments],
+) {
+    let is_plain = |span: &Range<usize>| !skip_nan && (1..=TILE).contains(&span.len());
+    for (moments, span) in moments.iter_mut().zip(spans) {
+        if is_plain(span) {
+            *moments = Moments::centre(simd, &rewards[span.clone()]);
+            continue;
+        }
+        *moments = Moments::default();
+        for tile in rewards[span.clone()].chunks(TILE) {
+            moments.merge(Moments::of_tile(simd, tile, None, skip_nan));
+        }
+    }
+    for (moments, span) in moments.iter_mut().zip(spans) {
+        if is_plain(span) {
+            moments.spread(simd, &rewards[span.clone()]);
+        }
+    }
+}
+
+/// Writes a group's advantages, and 0 for a NaN. Returns the lanes in which none overflowed.
+#[inline(always)]
+fn standardize<T: Real, S: Simd>(
+    simd: S,
+    rewards: &[T],
+    &Moments { origin, shift, .. }: &Moments,
+    scale: f64,
+    output: &mut [T],
+) -> Mask<f64, S> {
+    let (lanes, mut sound) = (Lanes::<f64, S>::LEN, !Mask::new(simd, 0));
+    let whole = rewards.len() / lanes * lanes;
+    macro_rules! emit {
+        ($rewards:expr, $live:expr, $output:expr) => {
+            let reward = Lanes::load_wide(simd, $rewards, 0);
+            let advantage = ($live & reward.eq(reward)).keep((reward - origin - shift) * scale);
+            sound = sound & advantage.within(T::LARGEST);
+            advantage.store_wide($output, 0);
+        };
+    }
+    for (rewards, output) in rewards.chunks_exact(lanes).zip(output.chunks_exact_mut(lanes)) {
+        emit!(rewards, !Mask::new(simd, 0), output);
+    }
+    if whole < rewards.len() {
+        emit!(&rewards[whole..], Mask::leading(simd, rewards.len() - whole), &mut output[whole..]);
+    }
+    sound
 }
 
 /// The lower of the middle two, and half the way from it to the upper. NaNs are left out.
