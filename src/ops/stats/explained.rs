@@ -46,13 +46,19 @@ impl<'a> ExplainedVariance<'a> {
             let (mut mask, mut errors) = (Flags::mask(self.mask.as_ref(), alarm), [0.0; TILE]);
             let mut moments = <(Moments, Moments)>::default();
             vectorized!(|simd| for tile in tiles(range) {
-                mask.read(simd, tile.clone());
+                let all_live = mask.read(simd, tile.clone()) == tile.len();
                 let (values, returns) = (values.read(tile.clone()), returns.read(tile));
                 for ((error, value), target) in errors.iter_mut().zip(values).zip(returns) {
                     *error = target - value;
                 }
-                moments.0.merge(Moments::of_tile(simd, returns, Some(&mask), false));
-                moments.1.merge(Moments::of_tile(simd, &errors[..returns.len()], Some(&mask), false));
+                for (moments, values) in
+                    [(&mut moments.0, returns), (&mut moments.1, &errors[..returns.len()])]
+                {
+                    moments.merge(match all_live {
+                        true => Moments::of_all(simd, values),
+                        false => Moments::of_tile(simd, values, Some(&mask), false),
+                    });
+                }
             });
             moments
         })
