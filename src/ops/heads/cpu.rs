@@ -59,9 +59,12 @@ impl<'a, T: Real, S: Simd> Block<'a, T, S> {
         }
     }
 
+    /// Whether every sample is live.
     #[inline(always)]
-    pub fn open(&mut self, samples: Range<usize>) {
-        self.tally.count += self.mask.read(self.simd, samples);
+    pub fn open(&mut self, samples: Range<usize>) -> bool {
+        let live = self.mask.read(self.simd, samples.clone());
+        self.tally.count += live;
+        live == samples.len()
     }
 
     #[inline(always)]
@@ -88,10 +91,11 @@ impl<'a, T: Real, S: Simd> Block<'a, T, S> {
             let difference = live.keep(logp - Lanes::load(simd, old_logp, at));
             let (ratio, excess) = Ratio::of(difference);
             let clipped = self.head.bounds.clip(ratio, advantage);
-            clipped.cut.select(0.0, ratio.slope * advantage * -self.scale).store(&mut self.slopes, at);
+            let slope = clipped.cut.select(0.0, ratio.slope * advantage * -self.scale);
+            slope.store(&mut self.slopes, at);
             logp.write(&mut output, at);
             self.alarm.raise_if(logp.overflows(&output));
-            probe = probe.probe(difference);
+            probe = probe.probe(difference).probe(slope);
             tally.loss.add(clipped.ratio.mul_add(advantage, entropy * ent_coef) * -self.scale);
             tally.approx_kl.add(excess);
             tally.entropy.add(entropy);
@@ -104,7 +108,12 @@ impl<'a, T: Real, S: Simd> Block<'a, T, S> {
     /// The loss's derivatives by a live sample's log-probability and entropy.
     #[inline(always)]
     pub fn upstream(&self, i: usize) -> [f64; 2] {
-        [self.slopes[i].into(), -self.head.samples.ent_coef * self.scale]
+        [self.slopes[i].into(), self.of_entropy()]
+    }
+
+    #[inline(always)]
+    pub fn of_entropy(&self) -> f64 {
+        -self.head.samples.ent_coef * self.scale
     }
 
     #[inline(always)]
