@@ -122,6 +122,14 @@ impl<'a> Flags<'a> {
             >> (at % 8)
     }
 
+    /// Whether none, and whether all, of `count` flags from `at` on are set. `count` divides `at` and 64.
+    #[inline(always)]
+    pub fn none_and_all(&self, at: usize, count: usize) -> (bool, bool) {
+        let word = u64::from_le_bytes(self.bits.as_chunks::<8>().0[at % TILE / 64]);
+        let set = word >> (at % 64) & leading(count);
+        (set == 0, set == leading(count))
+    }
+
     /// The flags of the vector at `at`, which is one of [`Lanes::offsets`](super::Lanes::offsets).
     #[inline(always)]
     pub fn lanes<T: Real, S: Simd>(&self, simd: S, at: usize) -> Mask<T, S> {

@@ -61,6 +61,12 @@ impl<T: Real, S: Simd> Ratio<T, S> {
     /// The ratio, and `ratio - 1 - log ratio`.
     #[inline(always)]
     pub fn of(difference: Lanes<T, S>) -> (Self, Lanes<T, S>) {
+        // Nearly always so, and the same bits in half the operations.
+        if difference.within(Lanes::<T, S>::SMALL).all() {
+            let excess = difference.small_excess();
+            let value = difference + excess + 1.0;
+            return (Self { value, log: difference, slope: value }, excess);
+        }
         let log = difference.clamp(-LOG_RATIO_LIMIT, LOG_RATIO_LIMIT);
         let (value, excess) = log.exp_and_excess();
         (Self { value, log, slope: log.eq(difference).keep(value) }, excess)

@@ -2,45 +2,139 @@
 
 use super::GspoRatios;
 use crate::array::with_floats;
-use crate::cpu::{Flags, Lanes, Real, Source, Sum, reduce_rows, tiles, vectorized};
+use crate::cpu::{
+    Flags, Lanes, Merge, RUN, Real, Simd, Source, SpreadSource, Sum, TILE, map_reduce, parts, reduce_rows,
+    tiles, vectorized,
+};
 use crate::fault::Alarm;
 use crate::ops::LOG_RATIO_LIMIT;
-use crate::rows::Rows;
+use crate::ops::band::Ratio;
+use crate::rows::{Rows, Spread};
 use crate::{Array, Output, Result};
 
-/// For each row, its live tokens and the sum of their `new - old`. The differences are summed, as
-/// subtracting two sums would lose a band 3e-4 wide.
+/// Sums over a row's live tokens.
+#[derive(Clone, Copy, Default)]
+pub(in crate::ops) struct RowSums {
+    pub count: usize,
+    /// Of `new - old`. Subtracting two sums instead would lose a band 3e-4 wide.
+    pub logs: f64,
+    /// Of `ρ - 1 - log ρ`, if that was asked for.
+    pub excess: f64,
+}
+
+impl RowSums {
+    /// The mean log-ratio.
+    pub fn mean(&self) -> f64 {
+        self.logs / self.count.max(1) as f64
+    }
+}
+
+impl Merge for RowSums {
+    fn merge(&mut self, later: Self) {
+        self.count += later.count;
+        self.logs += later.logs;
+        self.excess += later.excess;
+    }
+}
+
 pub(in crate::ops) fn row_sums<T: Real>(
     [new, old]: [&Array; 2],
     mask: Option<&Array>,
     rows: &Rows,
+    with_excess: bool,
     alarm: &Alarm,
-) -> Result<Vec<(usize, f64)>> {
-    reduce_rows(rows, |spans, results: &mut [(usize, f64)]| {
+) -> Result<Vec<RowSums>> {
+    reduce_rows(rows, |spans, results: &mut [RowSums]| {
         let (mut new, mut old, mut mask) =
             (Source::<T>::new(new), Source::<T>::new(old), Flags::mask(mask, alarm));
-        vectorized!(|simd| for (span, (count, total)) in spans.zip(results) {
-            let mut sum = Sum::new(simd);
+        vectorized!(|simd| for (span, row) in spans.zip(results) {
+            let mut sums = [Sum::new(simd); 2];
             for tile in tiles(span) {
-                *count += mask.read(simd, tile.clone());
-                // Vectors of any width start on a multiple of 16.
-                let live = mask.live(tile.len(), 16);
+                row.count += mask.read(simd, tile.clone());
+                // Runs of any width start on a multiple of 64.
+                let live = mask.live(tile.len(), 64);
                 let part = tile.start + live.start..tile.start + live.end;
                 let (new, old) = (new.read(part.clone()), old.read(part));
-                for at in Lanes::offsets_for(simd, new) {
-                    let difference = Lanes::load(simd, new, at) - Lanes::load(simd, &old[..new.len()], at);
-                    sum.add(mask.lanes(simd, live.start + at).keep(difference));
+                let size = RUN * Lanes::lanes_for(simd, new);
+                for run in parts(0..new.len(), size) {
+                    let logps = [&new[run.clone()], &old[run.clone()]];
+                    add_run(simd, logps, (&mask, live.start + run.start), with_excess, &mut sums);
                 }
             }
-            *total = sum.total();
-            alarm.raise_if(!total.is_finite());
+            (row.logs, row.excess) = (sums[0].total(), sums[1].total());
+            alarm.raise_if(!row.logs.is_finite());
         })
     })
 }
 
-/// A row's mean log-ratio.
-pub(in crate::ops) fn mean((count, sum): (usize, f64)) -> f64 {
-    sum / count.max(1) as f64
+/// Adds up to [`RUN`] vectors, whose flags are those from `first` on.
+#[inline(always)]
+fn add_run<T: Real, S: Simd>(
+    simd: S,
+    [new, old]: [&[T]; 2],
+    (mask, first): (&Flags, usize),
+    with_excess: bool,
+    [logs, excess]: &mut [Sum<S>; 2],
+) {
+    let (lanes, zero) = (Lanes::<T, S>::LEN, Lanes::<T, S>::splat(simd, 0.0));
+    let (none, all) = mask.none_and_all(first, RUN * lanes);
+    if none {
+        return;
+    }
+    if all && new.len() == RUN * lanes {
+        let (mut sum, mut excesses, mut largest) = (zero, zero, zero);
+        for at in Lanes::<T, S>::offsets(RUN * lanes) {
+            let difference = Lanes::load(simd, new, at) - Lanes::load(simd, old, at);
+            (sum, largest) = (sum + difference, largest.envelope(difference));
+            if with_excess {
+                excesses = excesses + difference.small_excess();
+            }
+        }
+        if largest.le(Lanes::<T, S>::SMALL).all() {
+            logs.add(sum);
+            return excess.add(excesses);
+        }
+    }
+    for at in Lanes::offsets_for(simd, new) {
+        let difference = Lanes::load(simd, new, at) - Lanes::load(simd, old, at);
+        let difference = mask.lanes(simd, first + at).keep(difference);
+        logs.add(difference);
+        if with_excess {
+            excess.add(Ratio::of(difference).1);
+        }
+    }
+}
+
+/// Gives each live token its row's value, and the others 0.
+pub(in crate::ops) fn spread<T: Real>(
+    of_rows: &Array,
+    rows: &Rows,
+    mask: Option<&Array>,
+    alarm: &Alarm,
+    output: &mut [T],
+) -> Result<()> {
+    map_reduce(output.len(), 1, output, |range, output| {
+        let (mut of_rows, mut mask) =
+            (SpreadSource::<T>::new(Spread::PerRow(of_rows), rows), Flags::mask(mask, alarm));
+        vectorized!(|simd| for (tile, output) in tiles(range).zip(output.chunks_mut(TILE)) {
+            if mask.read(simd, tile.clone()) == 0 {
+                output.fill(T::default());
+                continue;
+            }
+            let (of_rows, size) = (of_rows.read(simd, tile), RUN * Lanes::lanes_for(simd, output));
+            for (first, run) in (0..).step_by(size).zip(output.chunks_mut(size)) {
+                if run.len() == size && mask.none_and_all(first, size).1 {
+                    for at in Lanes::offsets_for(simd, run) {
+                        of_rows.load(simd, first + at).store(run, at);
+                    }
+                } else {
+                    for at in Lanes::offsets_for(simd, run) {
+                        mask.lanes(simd, first + at).keep(of_rows.load(simd, first + at)).store(run, at);
+                    }
+                }
+            }
+        })
+    })
 }
 
 pub(in crate::ops) fn ratio(log_ratio: f64) -> f64 {
@@ -52,7 +146,7 @@ pub(super) fn run(call: &GspoRatios, alarm: &Alarm, rows: &Rows, output: Output)
 }
 
 fn typed<T: Real>(call: &GspoRatios, alarm: &Alarm, rows: &Rows, output: &mut [T]) -> Result<()> {
-    let sums = row_sums::<T>([&call.logp, &call.old_logp], call.mask.as_ref(), rows, alarm)?;
-    output.iter_mut().zip(sums).for_each(|(output, row)| *output = T::from_f64(ratio(mean(row))));
+    let sums = row_sums::<T>([&call.logp, &call.old_logp], call.mask.as_ref(), rows, false, alarm)?;
+    output.iter_mut().zip(sums).for_each(|(output, row)| *output = T::from_f64(ratio(row.mean())));
     Ok(())
 }

@@ -2,12 +2,11 @@
 
 use super::{Limits, Plan, Sums, WeightLevel};
 use crate::array::with_floats;
-use crate::cpu::{Flags, Lanes, Real, Source, SpreadSource, Sum, TILE, map_reduce, tiles, vectorized};
+use crate::cpu::{Flags, Lanes, Real, Source, Sum, TILE, map_reduce, tiles, vectorized};
 use crate::error::try_vec;
 use crate::fault::Alarm;
 use crate::ops::band::Ratio;
-use crate::ops::gspo_ratios::cpu::{mean, row_sums};
-use crate::rows::{Rows, Spread};
+use crate::ops::gspo_ratios::cpu::{row_sums, spread};
 use crate::{Array, Output, Result};
 
 pub(super) fn run(plan: &Plan, alarm: &Alarm, weights: Output) -> Result<Sums> {
@@ -22,10 +21,12 @@ fn typed<T: Real>(plan: &Plan, alarm: &Alarm, weights: &mut [T]) -> Result<Sums>
     if call.level == WeightLevel::Token {
         return weigh(limits, inputs, mask, alarm, weights);
     }
-    let rows = row_sums::<T>(inputs, mask, &plan.rows, alarm)?;
-    let live: Vec<bool> = rows.iter().map(|row| row.0 > 0).collect();
-    let logs: Vec<f64> =
-        rows.iter().map(|&row| if call.level == WeightLevel::Sequence { row.1 } else { mean(row) }).collect();
+    let rows = row_sums::<T>(inputs, mask, &plan.rows, false, alarm)?;
+    let live: Vec<bool> = rows.iter().map(|row| row.count > 0).collect();
+    let logs: Vec<f64> = rows
+        .iter()
+        .map(|row| if call.level == WeightLevel::Sequence { row.logs } else { row.mean() })
+        .collect();
     let (zeros, mut of_rows) = (try_vec(0.0f64, rows.len())?, try_vec(0.0f64, rows.len())?);
     let sums = weigh(
         limits,
@@ -69,27 +70,6 @@ fn weigh<T: Real>(
             }
             alarm.raise_if(probe.tripped() || !squares.total().is_finite());
             Sums { weights: total.total(), squares: squares.total(), ..sums }
-        })
-    })
-}
-
-/// Gives each live token its row's weight.
-fn spread<T: Real>(
-    of_rows: &Array,
-    rows: &Rows,
-    mask: Option<&Array>,
-    alarm: &Alarm,
-    weights: &mut [T],
-) -> Result<()> {
-    map_reduce(weights.len(), 1, weights, |range, weights| {
-        let (mut of_rows, mut mask) =
-            (SpreadSource::<T>::new(Spread::PerRow(of_rows), rows), Flags::mask(mask, alarm));
-        vectorized!(|simd| for (tile, weights) in tiles(range).zip(weights.chunks_mut(TILE)) {
-            mask.read(simd, tile.clone());
-            let of_rows = of_rows.read(simd, tile);
-            for at in Lanes::offsets_for(simd, weights) {
-                mask.lanes(simd, at).keep(of_rows.load(simd, at)).store(weights, at);
-            }
         })
     })
 }

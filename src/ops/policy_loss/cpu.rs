@@ -1,17 +1,21 @@
 //! The policy loss on vectors: a pass over the rows if the options need one, then one over the tokens.
 
+mod by_row;
+
 use std::ops::Range;
 
 use super::{Objective, Plan, RatioLevel, Terms};
 use crate::array::any_double;
-use crate::cpu::{Flags, Lanes, Mask, Real, Simd, SpreadSource, Sum, map_reduce, tiles, vectorized};
+use crate::cpu::{
+    Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Sum, map_reduce, parts, tiles, vectorized,
+};
 use crate::fault::Alarm;
 use crate::ops::LOG_RATIO_LIMIT;
 use crate::ops::band::Ratio;
 use crate::ops::gspo_ratios::cpu as sequences;
 use crate::ops::tally::Tally;
 use crate::rows::Spread;
-use crate::{Array, Output, Result};
+use crate::{Array, Element, Output, Result};
 
 type Outputs<'a> = (Output<'a>, Option<Output<'a>>);
 
@@ -30,17 +34,20 @@ pub(super) fn run<'o>(
     }
 }
 
-fn typed<T: Real>(plan: &Plan, alarm: &Alarm, outputs: Outputs) -> Result<Tally> {
+fn typed<T: Real + Element>(plan: &Plan, alarm: &Alarm, outputs: Outputs) -> Result<Tally> {
     let (call, mask) = (plan.call, plan.call.mask.as_ref());
-    let (mut counts, mut logs, mut ratios) = (None, Vec::new(), Vec::new());
+    let (by_row, mut sums, mut counts) = (by_row::applies(plan), Vec::new(), None);
     if call.ratio == RatioLevel::Sequence {
-        let sums = sequences::row_sums::<T>([&call.logp, &call.old_logp], mask, &plan.rows, alarm)?;
-        counts = Some(sums.iter().map(|row| row.0).collect());
-        logs.extend(sums.into_iter().map(sequences::mean));
-        ratios.extend(logs.iter().map(|&log| sequences::ratio(log)));
+        sums = sequences::row_sums::<T>([&call.logp, &call.old_logp], mask, &plan.rows, by_row, alarm)?;
+        counts = Some(sums.iter().map(|row| row.count).collect());
     }
+    let logs: Vec<T> = sums.iter().map(|row| T::from_f64(row.mean())).collect();
+    let ratios: Vec<T> = sums.iter().map(|row| T::from_f64(sequences::ratio(row.mean()))).collect();
     let of_rows = [Array::from(&logs), Array::from(&ratios)];
     let tally = plan.reducer.scales(mask, &plan.rows, counts, alarm)?.with(|scales| {
+        if by_row {
+            return by_row::run(plan, &sums, [&logs, &ratios], scales, alarm, outputs.0);
+        }
         map_reduce(call.logp.len(), 2, outputs, |range, outputs| {
             let spread = |values| SpreadSource::<T>::new(values, &plan.rows);
             let per_token = |array| spread(Spread::PerItem(array));
@@ -97,12 +104,13 @@ impl<T: Real> Reader<'_, T> {
             if PLAIN { Terms { objective: Objective::Clip, dual_clip: None, ..terms } } else { terms };
         let (mut tally, zero) = (Tally::<Sum<S>>::new(simd), Lanes::<T, S>::splat(simd, 0.0));
         let (mut probe, mut steepest, mut steepest_by_entropy) = (zero, zero, zero);
+        let size = RUN * Lanes::<T, S>::LEN;
         for tile in tiles(range.clone()) {
             let part = tile.start - range.start..tile.end - range.start;
             let mut grads = grads.slice(part.clone());
             let mut entropy_grads = entropy_grads.as_mut().map(|output| output.slice(part));
             tally.count += self.mask.read(simd, tile.clone());
-            let live = self.mask.live(tile.len(), Lanes::<T, S>::LEN);
+            let live = self.mask.live(tile.len(), size);
             grads.clear_outside(&live);
             entropy_grads.iter_mut().for_each(|output| output.clear_outside(&live));
             if live.is_empty() {
@@ -120,48 +128,57 @@ impl<T: Real> Reader<'_, T> {
                 #[inline(always)]
                 |[logs, ratios]| (logs.read(simd, tile.clone()), ratios.read(simd, tile)),
             );
-            for at in Lanes::<T, S>::offsets(live.len()).map(|at| live.start + at) {
-                let live: Mask<T, S> = self.mask.lanes(simd, at);
-                let (logp, scale) = (logp.load(simd, at), scales.load(simd, at));
-                let difference = live.keep(logp - old_logp.load(simd, at));
-                let (own, excess) = Ratio::of(difference);
-                let mut ratio = own;
-                if let Some((logs, ratios)) = of_rows {
-                    let (mean, value) = (logs.load(simd, at), ratios.load(simd, at));
-                    let log = mean.clamp(-LOG_RATIO_LIMIT, LOG_RATIO_LIMIT);
-                    ratio = Ratio { value, log, slope: log.eq(mean).keep(value) };
+            for run in parts(live, size) {
+                if self.mask.none_and_all(run.start, size).0 {
+                    grads.slice(run.clone()).clear();
+                    entropy_grads.iter_mut().for_each(|output| output.slice(run.clone()).clear());
+                    continue;
                 }
-                let advantage = advantages.load(simd, at);
-                let term = terms.objective(ratio, advantage, logp);
-                let factor = -(advantage * weights.load(simd, at));
-                let (mut loss, mut grad) = (factor * term.value, factor * term.slope);
-                if let Some(ref_logp) = ref_logp {
-                    let gap = live.keep(ref_logp.load(simd, at) - logp);
-                    let (mut kl, mut slope) = terms.kl.estimate(gap);
-                    tally.ref_kl.add(kl);
-                    if terms.kl_ratio {
-                        (kl, slope) = (kl * own.value, slope.mul_add(own.value, kl * own.slope));
+                let (mut losses, mut excesses, mut outside, mut cut) = (zero, zero, 0u64, 0u64);
+                for at in Lanes::<T, S>::offsets(run.len()).map(|at| run.start + at) {
+                    let live: Mask<T, S> = self.mask.lanes(simd, at);
+                    let (logp, scale) = (logp.load(simd, at), scales.load(simd, at));
+                    let difference = live.keep(logp - old_logp.load(simd, at));
+                    let (own, excess) = Ratio::of(difference);
+                    let mut ratio = own;
+                    if let Some((logs, ratios)) = of_rows {
+                        ratio = of_row(logs.load(simd, at), ratios.load(simd, at));
                     }
-                    (loss, grad) = (kl.mul_add(terms.kl_coef, loss), slope.mul_add(terms.kl_coef, grad));
-                    probe = probe.probe(gap);
-                }
-                if let Some(entropy) = entropy {
-                    let entropy = live.keep(entropy.load(simd, at));
-                    tally.entropy.add(entropy);
-                    loss = entropy.mul_add(-terms.ent_coef, loss);
-                    if let Some(output) = &mut entropy_grads {
-                        let slope = live.keep(scale * -terms.ent_coef);
-                        steepest_by_entropy = steepest_by_entropy.envelope(slope);
-                        slope.write(output, at);
+                    let advantage = advantages.load(simd, at);
+                    let term = terms.objective(ratio, advantage, logp);
+                    let factor = -(advantage * weights.load(simd, at));
+                    let (mut loss, mut grad) = (factor * term.value, factor * term.slope);
+                    if let Some(ref_logp) = ref_logp {
+                        let gap = live.keep(ref_logp.load(simd, at) - logp);
+                        let (mut kl, mut slope) = terms.kl.estimate(gap);
+                        tally.ref_kl.add(kl);
+                        if terms.kl_ratio {
+                            (kl, slope) = (kl * own.value, slope.mul_add(own.value, kl * own.slope));
+                        }
+                        (loss, grad) = (kl.mul_add(terms.kl_coef, loss), slope.mul_add(terms.kl_coef, grad));
+                        probe = probe.probe(gap);
                     }
+                    if let Some(entropy) = entropy {
+                        let entropy = live.keep(entropy.load(simd, at));
+                        tally.entropy.add(entropy);
+                        loss = entropy.mul_add(-terms.ent_coef, loss);
+                        if let Some(output) = &mut entropy_grads {
+                            let slope = live.keep(scale * -terms.ent_coef);
+                            steepest_by_entropy = steepest_by_entropy.envelope(slope);
+                            slope.write(output, at);
+                        }
+                    }
+                    let grad = live.keep(grad * scale);
+                    grad.write(&mut grads, at);
+                    (probe, steepest) = (probe.probe(difference), steepest.envelope(grad));
+                    (losses, excesses) = (losses + live.keep(loss * scale), excesses + excess);
+                    outside = outside << Lanes::<T, S>::LEN | u64::from((live & term.outside).bits());
+                    cut = cut << Lanes::<T, S>::LEN | u64::from((live & term.cut).bits());
                 }
-                let grad = live.keep(grad * scale);
-                grad.write(&mut grads, at);
-                (probe, steepest) = (probe.probe(difference), steepest.envelope(grad));
-                tally.loss.add(live.keep(loss * scale));
-                tally.approx_kl.add(excess);
-                tally.outside += (live & term.outside).count();
-                tally.cut += (live & term.cut).count();
+                tally.loss.add(losses);
+                tally.approx_kl.add(excesses);
+                tally.outside += outside.count_ones() as usize;
+                tally.cut += cut.count_ones() as usize;
             }
         }
         alarm.raise_if(probe.tripped() || steepest.overflows(&grads));
@@ -170,6 +187,13 @@ impl<T: Real> Reader<'_, T> {
         }
         tally.total()
     }
+}
+
+/// A sequence ratio, from its row's mean log-ratio and its value.
+#[inline(always)]
+fn of_row<T: Real, S: Simd>(mean: Lanes<T, S>, value: Lanes<T, S>) -> Ratio<T, S> {
+    let log = mean.clamp(-LOG_RATIO_LIMIT, LOG_RATIO_LIMIT);
+    Ratio { value, log, slope: log.eq(mean).keep(value) }
 }
 
 /// What `-A` multiplies in a token's objective, and its derivative by `logp`.
