@@ -2,6 +2,7 @@
 
 mod convert;
 mod output;
+mod strided;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -87,7 +88,7 @@ pub struct Array<'a> {
     len: usize,
     /// Length and byte stride of each axis, innermost first, with adjoining axes merged. Empty when
     /// the elements lie side by side in row-major order.
-    strided: Vec<(usize, isize)>,
+    strided: strided::Strided,
     swapped: bool,
     /// It came from a list or a scalar, so its element type says nothing about precision.
     pub(crate) weak: bool,
@@ -128,7 +129,7 @@ impl<'a> Array<'a> {
         }
         let len = shape.iter().product();
         let dense = len <= 1 || axes[..] == [(len, dtype.size() as isize)];
-        let strided = if dense { Vec::new() } else { axes.into_vec() };
+        let strided = if dense { Default::default() } else { axes.into_vec().into() };
         let shape = Dims::from_slice(shape);
         Self { data, dtype, shape, len, strided, swapped, weak: false, borrow: PhantomData }
     }
@@ -185,7 +186,7 @@ impl<'a, E: Element> From<&'a [E]> for Array<'a> {
             dtype: E::DTYPE,
             shape: smallvec![data.len()],
             len: data.len(),
-            strided: Vec::new(),
+            strided: Default::default(),
             swapped: false,
             weak: false,
             borrow: PhantomData,

@@ -20,6 +20,12 @@ pub(crate) struct Source<'a, T> {
 impl<'a, T: Real> Source<'a, T> {
     #[inline]
     pub fn new(array: &'a Array<'a>) -> Self {
+        Self::uncopied(array.row_major())
+    }
+
+    /// For an array too large to copy, even if it is transposed.
+    #[inline]
+    pub fn uncopied(array: &'a Array<'a>) -> Self {
         Self { array, in_place: array.in_place(T::DTYPE), converted: Vec::new() }
     }
 }
@@ -77,7 +83,7 @@ impl<'a> Flags<'a> {
     pub fn new(array: Option<&'a Array<'a>>, alarm: &'a Alarm) -> Self {
         let source =
             |array| Source { array, in_place: Array::in_place(array, Dtype::Bool), converted: Vec::new() };
-        Self { bytes: array.map(source), absent: false, alarm, bits: [0; TILE / 4] }
+        Self { bytes: array.map(Array::row_major).map(source), absent: false, alarm, bits: [0; TILE / 4] }
     }
 
     /// Moves to a tile, and returns how many of its flags are set.

@@ -31,7 +31,7 @@ impl<'a, T: Real> Reader<'a, T> {
     fn new(choices: Choices<'a>, alarm: &'a Alarm) -> Self {
         Self {
             choices,
-            logits: Source::new(choices.logits),
+            logits: Source::uncopied(choices.logits),
             tokens: Source::indices(choices.chosen.1),
             alarm,
         }
