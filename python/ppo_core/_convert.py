@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._dlpack import from_dlpack, is_on_host
+from ._native import _label_ids
 
 
 class Converted(NamedTuple):
@@ -88,13 +89,12 @@ def as_ids(name: str, value: Any) -> Converted:
         raise ValueError(f"{name} must have an id for each sample, but is the single {value!r}{advice}")
     if ids.dtype.kind in "biuf":
         return Converted(ids)
-    items = ids.ravel().tolist()
     try:
-        labels = {item: label for label, item in enumerate(dict.fromkeys(items))}
+        labels, types = _label_ids(ids.ravel().tolist())
     except TypeError as error:
         raise TypeError(f"{name} must hold integers, strings or UUIDs: {error}") from error
-    _check_kinds(name, set(map(type, items)))
-    return Converted(np.fromiter(map(labels.__getitem__, items), np.int64, len(items)).reshape(ids.shape))
+    _check_kinds(name, types)
+    return Converted(labels.reshape(ids.shape))
 
 
 def _check_kinds(name: str, types: set[type]) -> None:

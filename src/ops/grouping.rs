@@ -84,7 +84,10 @@ impl Grouping {
                 }
                 (0..count).map(|sample| sample / size).collect()
             }
-            Groups::Ids(ref ids) => number(read("groups", ids)?),
+            Groups::Ids(ref ids) => {
+                let ids = read("groups", ids)?;
+                if are_numbered(&ids) { ids.into_iter().map(|id| id as usize).collect() } else { number(ids) }
+            }
         };
         let rollouts = rollouts.map(|ids| read("rollouts", ids)).transpose()?;
         Ok(Self::sort(&labels, rollouts.map(|ids| number(labels.iter().zip(ids)))))
@@ -172,6 +175,11 @@ fn read_ids(name: &str, ids: &Array, count: usize, (source, like): (&str, &Array
     let mut values = try_vec(0, count)?;
     ids.read(0, &mut values);
     Ok(values)
+}
+
+/// Whether [`number`] would change nothing, as with the labels of strings.
+fn are_numbered(ids: &[i64]) -> bool {
+    ids.iter().try_fold(0, |next, &id| (0..=next).contains(&id).then(|| next.max(id + 1))).is_some()
 }
 
 /// Numbers ids in order of first appearance.

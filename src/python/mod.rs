@@ -5,6 +5,7 @@ mod argument;
 mod call;
 mod compat;
 mod heads;
+mod ids;
 mod learner;
 mod losses;
 mod machine;
@@ -95,6 +96,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         losses::policy::export,
         losses::gspo::export,
         heads::export,
+        ids::export,
         learner::export,
         tensors::export,
         off_policy::export,
