@@ -5,6 +5,7 @@
 //! then the state that enters each block, then the results. A gain of 0 cuts the series by select,
 //! so nothing crosses it, not even NaN.
 
+use std::hint::black_box;
 use std::marker::PhantomData;
 use std::mem::take;
 use std::ops::Range;
@@ -12,12 +13,14 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::reduce::task_size;
-use super::{Lanes, Real, Simd, TILE, parts, pool, vectorized};
+use super::{Lanes, Real, Simd, TILE, WIDEST, parts, pool, vectorized};
 use crate::Result;
 use crate::rows::{Piece, Rows};
 
 /// The steps in a block of a lone series.
 const BLOCK: usize = 1 << 16;
+/// The steps of one gain whose offsets are held at a time.
+const STEADY: usize = 128;
 /// States and gains below this become 0: arithmetic on subnormals is very slow on some processors.
 const TINY: f64 = 1e-300;
 /// Side-by-side states are flushed no more often than this.
@@ -73,6 +76,9 @@ impl Spot {
 
 /// Carries the state from vector to vector.
 pub(crate) trait Chain<S: Simd> {
+    /// The chain of a lone series.
+    fn along(&mut self) -> Option<&mut Along<S>>;
+
     /// False while the driver only wants the block's map.
     fn writes(&self) -> bool;
 
@@ -104,13 +110,68 @@ fn flush<S: Simd>(x: Wide<S>) -> Wide<S> {
 }
 
 /// The lanes are consecutive steps of one series.
-struct Along<S: Simd> {
+pub(crate) struct Along<S: Simd> {
     state: Wide<S>,
     gain: Wide<S>,
     writes: bool,
 }
 
+impl<S: Simd> Along<S> {
+    /// Takes the state back through `len` steps of one gain, with no shuffle: the state that enters a step is
+    /// a polynomial in the next few offsets, plus its share of the state that enters a vector later.
+    /// `fill` writes the offsets of [`WIDEST`] steps from a position on, and `visit` is shown the states that
+    /// enter them.
+    #[inline(always)]
+    pub fn steady(
+        &mut self,
+        len: usize,
+        gain: f64,
+        fill: impl Fn(usize, &mut [f64; WIDEST]),
+        mut visit: impl FnMut(usize, &[f64; WIDEST]),
+    ) {
+        let (simd, lanes, mut state) = (self.state.simd, Wide::<S>::LEN, self.state.first());
+        let (stride, mut offsets) =
+            (flush(Wide::splat(simd, gain.powi(lanes as i32))), [0.0; STEADY + 2 * WIDEST]);
+        for part in parts(0..len, STEADY).rev() {
+            let (first, len) = (part.start, part.len().min(STEADY));
+            let spans = 0..len.div_ceil(WIDEST);
+            for i in spans.clone().rev() {
+                fill(first + i * WIDEST, &mut offsets.as_chunks_mut().0[i]);
+            }
+            offsets[len..len + 2 * WIDEST].fill(0.0);
+            offsets[len] = state;
+            let mut entering = Wide::splat(simd, 0.0);
+            for start in spans.rev().map(|i| i * WIDEST) {
+                // Unless the offsets are hidden from it, the compiler turns overlapping loads into shuffles.
+                let (later, mut states) =
+                    (&black_box(&offsets)[start + 1..][..WIDEST + lanes], [0.0; WIDEST]);
+                for at in Wide::<S>::offsets(WIDEST).rev() {
+                    let mut near = Wide::load(simd, later, at + lanes - 1);
+                    for i in (0..lanes - 1).rev() {
+                        near = near.mul_add(gain, Wide::load(simd, later, at + i));
+                    }
+                    entering = entering.mul_add(stride, near);
+                    entering.store(&mut states, at);
+                }
+                if self.writes {
+                    visit(first + start, &states);
+                }
+            }
+            state = gain * entering.first() + offsets[0];
+        }
+        self.state = flush(Wide::splat(simd, state));
+        if !self.writes {
+            self.gain = flush(self.gain * gain.powi(len as i32));
+        }
+    }
+}
+
 impl<S: Simd> Chain<S> for Along<S> {
+    #[inline(always)]
+    fn along(&mut self) -> Option<&mut Self> {
+        Some(self)
+    }
+
     #[inline(always)]
     fn writes(&self) -> bool {
         self.writes
@@ -162,6 +223,11 @@ struct Across<'a> {
 }
 
 impl<S: Simd> Chain<S> for Across<'_> {
+    #[inline(always)]
+    fn along(&mut self) -> Option<&mut Along<S>> {
+        None
+    }
+
     #[inline(always)]
     fn writes(&self) -> bool {
         self.gains.is_none()

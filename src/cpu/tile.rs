@@ -70,7 +70,7 @@ impl<'a, T: Real> SpreadSource<'a, T> {
         self.read_reaching(simd, items, reach)
     }
 
-    /// As [`Self::read`], for loads that touch `reach` elements: the items, and less than a vector more.
+    /// As [`Self::read`], for loads that touch `reach` elements: the items, and fewer than [`WIDEST`] more.
     #[inline(always)]
     pub fn read_reaching<S: Simd>(&mut self, simd: S, items: Range<usize>, reach: usize) -> Tile<'_, T> {
         let Some(source) = &mut self.source else { return Tile::new(&self.same) };

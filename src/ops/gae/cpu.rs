@@ -8,8 +8,8 @@ use std::ops::Range;
 use super::{Bootstrap, Plan};
 use crate::Result;
 use crate::array::{Pair, with_pair};
-use crate::cpu::scan::{self, Chain, Recurrence, Spot};
-use crate::cpu::{Flags, Lanes, Mask, Real, Simd, SpreadSource, Tile, WIDEST};
+use crate::cpu::scan::{self, Along, Chain, Recurrence, Spot};
+use crate::cpu::{Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Tile, WIDEST};
 use crate::fault::{self, Alarm};
 use crate::rows::Spread;
 
@@ -80,11 +80,11 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
         simd: S,
         reader: &mut Self::Reader,
         row: usize,
-        tile: Range<usize>,
+        mut tile: Range<usize>,
         chain: &mut impl Chain<S>,
         mut outputs: [&mut [T]; 2],
     ) {
-        let (plan, len, reach) = (self.plan, tile.len(), chain.reach(tile.len(), Lanes::<f64, S>::LEN));
+        let plan = self.plan;
         let ([rewards, values, finals], [mask, terminated, truncated]) =
             (&mut reader.floats, &mut reader.flags);
         let live = mask.read(simd, tile.clone());
@@ -96,6 +96,18 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
             }
             return;
         }
+        // In a lone series, live steps that adjoin and end no episode all have the same gain.
+        let mut steady = chain.along().is_some() && !ends && reader.discounts.is_none();
+        if steady && live < tile.len() {
+            let stretch = mask.live(tile.len(), 1);
+            steady = stretch.len() == live;
+            if steady {
+                tile = tile.start + stretch.start..tile.start + stretch.end;
+                outputs = outputs.map(|output| narrow(output, stretch.clone()));
+            }
+        }
+        let len = tile.len();
+        let reach = chain.reach(len, if steady { WIDEST } else { Lanes::<f64, S>::LEN });
         let lambda = plan.lambda.1.of_row(row);
         self.alarm.raise_if(live > 0 && !(0.0..=1.0).contains(&lambda));
         let surplus = row * plan.values_surplus();
@@ -114,16 +126,54 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
             flags: &reader.flags,
         };
         let plain = live == len && reach == len && !truncates && steps.discounts.is_none();
-        let mut bounds = Bounds { sound: !Mask::new(simd, 0), largest: Lanes::splat(simd, 0.0) };
-        match plain {
-            true if chain.reach(len, WIDEST) == len => {
-                steps.walk_plain(simd, chain, WIDEST, outputs, &mut bounds)
-            }
-            true => steps.walk_plain(simd, chain, Lanes::<f64, S>::LEN, outputs, &mut bounds),
-            false => steps.walk(simd, chain, outputs, &mut bounds),
+        let (widest, [advantages, returns]) = (chain.reach(len, WIDEST) == len, &mut outputs);
+        let written = [&mut **advantages, &mut **returns];
+        match chain.along() {
+            Some(chain) if steady => steps.walk_steady(simd, chain, written),
+            _ if !plain => self.alarm.raise_if(!steps.walk(simd, chain, written)),
+            _ if widest => steps.walk_plain(simd, chain, WIDEST, written),
+            _ => steps.walk_plain(simd, chain, Lanes::<f64, S>::LEN, written),
         }
-        self.alarm.raise_if((!(bounds.sound & bounds.largest.le(T::LARGEST))).any());
+        if chain.writes() {
+            self.alarm.raise_if(!(all_finite(simd, advantages) && all_finite(simd, returns)));
+        }
     }
+}
+
+/// The part of an output in `range`. The rest is cleared.
+fn narrow<T: Real>(output: &mut [T], range: Range<usize>) -> &mut [T] {
+    if output.is_empty() {
+        return output;
+    }
+    output[..range.start].fill(T::default());
+    output[range.end..].fill(T::default());
+    &mut output[range]
+}
+
+/// Writes the results that fit in `output` from `start` on.
+#[inline(always)]
+fn put<T: Real>(results: [T; WIDEST], output: &mut [T], start: usize) {
+    let Some(rest) = output.get_mut(start..) else { return };
+    match rest.first_chunk_mut() {
+        Some(whole) => *whole = results,
+        None => rest.copy_from_slice(&{ results }[..rest.len()]),
+    }
+}
+
+/// Results are checked once they are narrow, and still in the L1 cache.
+#[inline(always)]
+fn all_finite<T: Real, S: Simd>(simd: S, values: &[T]) -> bool {
+    let (lanes, mut probes) = (Lanes::<T, S>::LEN, [Lanes::<T, S>::splat(simd, 0.0); RUN]);
+    let runs = values.chunks_exact(RUN * lanes);
+    for at in Lanes::offsets_for(simd, runs.remainder()) {
+        probes[0] = probes[0].probe(Lanes::load(simd, runs.remainder(), at));
+    }
+    for run in runs {
+        for (i, probe) in probes.iter_mut().enumerate() {
+            *probe = probe.probe(Lanes::load(simd, run, i * lanes));
+        }
+    }
+    !((probes[0] + probes[1]) + (probes[2] + probes[3])).tripped()
 }
 
 /// One tile's inputs.
@@ -150,14 +200,38 @@ struct Step<S: Simd> {
     ended: Mask<f64, S>,
 }
 
-/// What has been seen of the results.
-struct Bounds<S: Simd> {
-    sound: Mask<f64, S>,
-    /// Of the returns. A bad return makes a bad advantage, so `max` loses no NaN that matters.
-    largest: Lanes<f64, S>,
-}
-
 impl<T: Real> Steps<'_, T> {
+    /// For live steps of a lone series, with one discount and no ending.
+    #[inline(always)]
+    fn walk_steady<S: Simd>(&self, simd: S, chain: &mut Along<S>, [advantages, returns]: [&mut [T]; 2]) {
+        let Self { rewards, values, discount, of_value, of_return, .. } = *self;
+        chain.steady(
+            self.len,
+            discount * of_return,
+            #[inline(always)]
+            |start, offsets| {
+                let (rewards, values) = (rewards.slice(start, WIDEST), values.slice(start, WIDEST));
+                for at in Lanes::<f64, S>::offsets(WIDEST) {
+                    let value = Lanes::load_wide(simd, values, at) * of_value;
+                    Lanes::load_wide(simd, rewards, at).mul_add(of_return, value).store(offsets, at);
+                }
+            },
+            #[inline(always)]
+            |start, states| {
+                let (rewards, values) = (rewards.slice(start, WIDEST), values.slice(start, WIDEST));
+                let mut results = [[T::default(); WIDEST]; 2];
+                for at in Lanes::<f64, S>::offsets(WIDEST) {
+                    let total =
+                        Lanes::load(simd, states, at).mul_add(discount, Lanes::load_wide(simd, rewards, at));
+                    (total - Lanes::load_wide(simd, values, at)).store_wide(&mut results[0], at);
+                    total.store_wide(&mut results[1], at);
+                }
+                put(results[0], advantages, start);
+                put(results[1], returns, start);
+            },
+        );
+    }
+
     /// For whole spots of live steps, with one discount and no truncation. Most have no ending either.
     #[inline(always)]
     fn walk_plain<S: Simd>(
@@ -166,7 +240,6 @@ impl<T: Real> Steps<'_, T> {
         chain: &mut impl Chain<S>,
         span: usize,
         [advantages, returns]: [&mut [T]; 2],
-        bounds: &mut Bounds<S>,
     ) {
         let (lanes, terminated) = (Lanes::<f64, S>::LEN, &self.flags[1]);
         let (discount, none) = (Lanes::splat(simd, self.discount), Mask::new(simd, 0));
@@ -185,8 +258,7 @@ impl<T: Real> Steps<'_, T> {
                             let value = Lanes::load_wide(simd, values, offset);
                             let ended = if $cuts { Mask::new(simd, ends >> offset) } else { none };
                             let step = Step { reward, value, discount, live: !none, ended };
-                            let results =
-                                self.link::<S, $cuts>(chain, spot.vector(offset, lanes), step, bounds);
+                            let results = self.link::<S, $cuts>(chain, spot.vector(offset, lanes), step);
                             store(results, &mut outputs, offset);
                         }
                     };
@@ -197,15 +269,15 @@ impl<T: Real> Steps<'_, T> {
         );
     }
 
+    /// For any steps. Returns whether their discounts are in range.
     #[inline(always)]
     fn walk<S: Simd>(
         &self,
         simd: S,
         chain: &mut impl Chain<S>,
         [advantages, returns]: [&mut [T]; 2],
-        bounds: &mut Bounds<S>,
-    ) {
-        let [mask, terminated, truncated] = self.flags;
+    ) -> bool {
+        let ([mask, terminated, truncated], mut sound) = (self.flags, !Mask::new(simd, 0));
         chain.walk(
             self.len,
             Lanes::<f64, S>::LEN,
@@ -216,7 +288,7 @@ impl<T: Real> Steps<'_, T> {
                 let (mut discount, mut ends) = (Lanes::splat(simd, self.discount), terminated.bits(at));
                 if let Some(discounts) = self.discounts {
                     discount = discounts.load_wide(simd, at);
-                    bounds.sound = bounds.sound & (!live | discount.ge(0.0) & discount.le(1.0));
+                    sound = sound & (!live | discount.ge(0.0) & discount.le(1.0));
                 }
                 if let Some(finals) = self.finals {
                     let cut_off = Mask::new(simd, truncated.bits(at) & !ends);
@@ -225,10 +297,11 @@ impl<T: Real> Steps<'_, T> {
                 }
                 let step =
                     Step { reward, value, discount, live, ended: Mask::new(simd, ends & spot.lanes()) };
-                let results = self.link::<S, true>(chain, spot, step, bounds);
+                let results = self.link::<S, true>(chain, spot, step);
                 store(results, &mut [advantages.get_mut(at..spot.end), returns.get_mut(at..spot.end)], 0);
             },
         );
+        sound.all()
     }
 
     /// The advantages and returns, unless the chain writes none.
@@ -238,7 +311,6 @@ impl<T: Real> Steps<'_, T> {
         chain: &mut impl Chain<S>,
         spot: Spot,
         step: Step<S>,
-        bounds: &mut Bounds<S>,
     ) -> Option<[Lanes<f64, S>; 2]> {
         let Step { reward, value, discount, live, ended } = step;
         let gain = ended.select(0.0, live.select(discount * self.of_return, 1.0));
@@ -248,10 +320,7 @@ impl<T: Real> Steps<'_, T> {
             return None;
         }
         let total = live.keep(discount.mul_add(ended.select(0.0, next), reward));
-        let advantage = live.keep(total - value);
-        bounds.sound = bounds.sound & advantage.within(T::LARGEST);
-        bounds.largest = bounds.largest.max(total.abs());
-        Some([advantage, total])
+        Some([live.keep(total - value), total])
     }
 }
 
