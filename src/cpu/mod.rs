@@ -38,6 +38,18 @@ pub(crate) const TILE: usize = 1024;
 /// the sum is widened, which costs as much as several additions.
 pub(crate) const RUN: usize = 4;
 
+/// Asks for the cache line `distance` elements from the start of `values`, wherever that is.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch<T>(values: &[T], distance: isize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and every x86-64 processor has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_offset(distance).cast());
+    }
+}
+
 /// Cuts a range into parts of `size`; the last may be shorter.
 #[inline(always)]
 pub(crate) fn parts(range: Range<usize>, size: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {

@@ -9,7 +9,7 @@ use super::{Bootstrap, Plan};
 use crate::Result;
 use crate::array::{Pair, with_pair};
 use crate::cpu::scan::{self, Along, Chain, Recurrence, Spot};
-use crate::cpu::{Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Tile, WIDEST};
+use crate::cpu::{Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Tile, WIDEST, prefetch};
 use crate::fault::{self, Alarm};
 use crate::rows::Spread;
 
@@ -113,6 +113,7 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
         let surplus = row * plan.values_surplus();
         let steps = Steps {
             len,
+            ahead: plan.width.max(256),
             rewards: rewards.read_reaching(simd, tile.clone(), reach),
             values: values.read_reaching(simd, tile.start + surplus..tile.end + surplus, reach),
             finals: if truncates { Some(finals.read_reaching(simd, tile.clone(), reach)) } else { None },
@@ -179,6 +180,8 @@ fn all_finite<T: Real, S: Simd>(simd: S, values: &[T]) -> bool {
 /// One tile's inputs.
 struct Steps<'a, T> {
     len: usize,
+    /// How many elements back the memory is asked for.
+    ahead: usize,
     rewards: Tile<'a, T>,
     values: Tile<'a, T>,
     /// Present if a step is truncated.
@@ -201,6 +204,20 @@ struct Step<S: Simd> {
 }
 
 impl<T: Real> Steps<'_, T> {
+    /// Asks for the memory of the spot that is `self.ahead` before the one at `at`. Processors follow a
+    /// falling stream poorly, and not at all from one step's strip to the next.
+    #[inline(always)]
+    fn prefetch(&self, at: usize, outputs: [&[T]; 2]) {
+        for line in (0..WIDEST).step_by(64 / size_of::<T>()).rev() {
+            let distance = line as isize - self.ahead as isize;
+            prefetch(self.rewards.slice(at, WIDEST), distance);
+            prefetch(self.values.slice(at, WIDEST), distance);
+            for output in outputs.into_iter().filter(|output| !output.is_empty()) {
+                prefetch(output, at as isize + distance);
+            }
+        }
+    }
+
     /// For live steps of a lone series, with one discount and no ending.
     #[inline(always)]
     fn walk_steady<S: Simd>(&self, simd: S, chain: &mut Along<S>, [advantages, returns]: [&mut [T]; 2]) {
@@ -211,7 +228,7 @@ impl<T: Real> Steps<'_, T> {
             #[inline(always)]
             |start, offsets| {
                 let (rewards, values) = (rewards.slice(start, WIDEST), values.slice(start, WIDEST));
-                for at in Lanes::<f64, S>::offsets(WIDEST) {
+                for at in Lanes::<f64, S>::offsets(WIDEST).rev() {
                     let value = Lanes::load_wide(simd, values, at) * of_value;
                     Lanes::load_wide(simd, rewards, at).mul_add(of_return, value).store(offsets, at);
                 }
@@ -219,8 +236,9 @@ impl<T: Real> Steps<'_, T> {
             #[inline(always)]
             |start, states| {
                 let (rewards, values) = (rewards.slice(start, WIDEST), values.slice(start, WIDEST));
+                self.prefetch(start, [advantages, returns]);
                 let mut results = [[T::default(); WIDEST]; 2];
-                for at in Lanes::<f64, S>::offsets(WIDEST) {
+                for at in Lanes::<f64, S>::offsets(WIDEST).rev() {
                     let total =
                         Lanes::load(simd, states, at).mul_add(discount, Lanes::load_wide(simd, rewards, at));
                     (total - Lanes::load_wide(simd, values, at)).store_wide(&mut results[0], at);
@@ -250,6 +268,7 @@ impl<T: Real> Steps<'_, T> {
             |chain, spot| {
                 let (at, ends) = (spot.at, terminated.bits(spot.at) & ((1 << span) - 1));
                 let (rewards, values) = (self.rewards.slice(at, span), self.values.slice(at, span));
+                self.prefetch(at, [advantages, returns]);
                 let mut outputs = [advantages.get_mut(at..at + span), returns.get_mut(at..at + span)];
                 macro_rules! vectors {
                     ($cuts:literal) => {

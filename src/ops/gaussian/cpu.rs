@@ -8,7 +8,9 @@ use smallvec::SmallVec;
 
 use super::{HALF_LN_TWO_PI, Outputs, Plan};
 use crate::array::any_double;
-use crate::cpu::{Lanes, Mask, Merge, Real, Simd, Source, Sum, WIDEST, Wide, map_reduce, vectorized};
+use crate::cpu::{
+    Lanes, Mask, Merge, Real, Simd, Source, Sum, WIDEST, Wide, map_reduce, prefetch, vectorized,
+};
 use crate::fault::Alarm;
 use crate::ops::heads::cpu::Block;
 use crate::ops::tally::Tally;
@@ -134,6 +136,9 @@ fn samples<T: Real, S: Simd>(
         }
         let all_live = block.open(samples.clone());
         for i in 0..count {
+            // The next block arrives while this one is summed.
+            prefetch(means, (len + i * width) as isize);
+            prefetch(actions, (len + i * width) as isize);
             let log_scale =
                 if shared { log_scale } else { total::<T, S, false>(simd, &log_stds[i * width..], width) };
             let constant = log_scale + width as f64 * HALF_LN_TWO_PI;
