@@ -6,6 +6,7 @@ mod call;
 mod compat;
 mod gpu;
 mod heads;
+mod ids;
 mod learner;
 mod losses;
 mod machine;
@@ -98,6 +99,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         losses::policy::export,
         losses::gspo::export,
         heads::export,
+        ids::export,
         learner::export,
         nn::export,
         tensors::export,
