@@ -171,7 +171,7 @@ def figures(kernel: Kernel, wanted: Callable[[str], bool]) -> Iterator[tuple[str
         yield "tenfold", large / small, GROWTH_LIMIT, "x"
 
 
-def _reusing_outputs(call: Call) -> Call:
+def _reusing_outputs(call: Callable[..., object]) -> Call:
     result = call()
     return partial(call, out=getattr(result, "grad", getattr(result, "grad_mean", result)))
 

@@ -38,6 +38,9 @@ pub(crate) const TILE: usize = 1024;
 /// the sum is widened, which costs as much as several additions.
 pub(crate) const RUN: usize = 4;
 
+/// The bytes in a cache line.
+pub(crate) const LINE: usize = 64;
+
 /// Asks for the cache line `distance` elements from the start of `values`, wherever that is.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
@@ -47,6 +50,15 @@ pub(crate) fn prefetch<T>(values: &[T], distance: isize) {
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_offset(distance).cast());
+    }
+}
+
+/// Asks for `len` elements that a rising stream, now at the start of `values`, will reach shortly.
+#[inline(always)]
+pub(crate) fn prefetch_ahead<T>(values: &[T], len: usize) {
+    const AHEAD: usize = 512;
+    for line in (0..len).step_by(LINE / size_of::<T>()) {
+        prefetch(values, (AHEAD + line) as isize);
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Bootstrap, Plan};
 use crate::Result;
 use crate::array::{Pair, with_pair};
 use crate::cpu::scan::{self, Along, Chain, Recurrence, Spot};
-use crate::cpu::{Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Tile, WIDEST, prefetch};
+use crate::cpu::{Flags, LINE, Lanes, Mask, RUN, Real, Simd, SpreadSource, Tile, WIDEST, prefetch};
 use crate::fault::{self, Alarm};
 use crate::rows::Spread;
 
@@ -98,7 +98,10 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
         }
         // In a lone series, live steps that adjoin and end no episode all have the same gain.
         let mut steady = chain.along().is_some() && !ends && reader.discounts.is_none();
-        if steady && live < tile.len() {
+        if live == tile.len() {
+            // `f64` arrays wait for memory, which the plain walk's single pass overlaps better.
+            steady &= size_of::<T>() < size_of::<f64>();
+        } else if steady {
             let stretch = mask.live(tile.len(), 1);
             steady = stretch.len() == live;
             if steady {
@@ -208,7 +211,7 @@ impl<T: Real> Steps<'_, T> {
     /// falling stream poorly, and not at all from one step's strip to the next.
     #[inline(always)]
     fn prefetch(&self, at: usize, outputs: [&[T]; 2]) {
-        for line in (0..WIDEST).step_by(64 / size_of::<T>()).rev() {
+        for line in (0..WIDEST).step_by(LINE / size_of::<T>()).rev() {
             let distance = line as isize - self.ahead as isize;
             prefetch(self.rewards.slice(at, WIDEST), distance);
             prefetch(self.values.slice(at, WIDEST), distance);

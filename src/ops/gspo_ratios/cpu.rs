@@ -3,8 +3,8 @@
 use super::GspoRatios;
 use crate::array::with_floats;
 use crate::cpu::{
-    Flags, Lanes, Merge, RUN, Real, Simd, Source, SpreadSource, Sum, TILE, map_reduce, parts, reduce_rows,
-    tiles, vectorized,
+    Flags, Lanes, Merge, RUN, Real, Simd, Source, SpreadSource, Sum, TILE, map_reduce, parts, prefetch_ahead,
+    reduce_rows, tiles, vectorized,
 };
 use crate::fault::Alarm;
 use crate::ops::LOG_RATIO_LIMIT;
@@ -81,6 +81,8 @@ fn add_run<T: Real, S: Simd>(
     if none {
         return;
     }
+    prefetch_ahead(new, RUN * lanes);
+    prefetch_ahead(old, RUN * lanes);
     if all && new.len() == RUN * lanes {
         let (mut sum, mut excesses, mut largest) = (zero, zero, zero);
         for at in Lanes::<T, S>::offsets(RUN * lanes) {

@@ -7,7 +7,8 @@ use std::ops::Range;
 use super::{Objective, Plan, RatioLevel, Terms};
 use crate::array::any_double;
 use crate::cpu::{
-    Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Sum, map_reduce, parts, tiles, vectorized,
+    Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Sum, map_reduce, parts, prefetch_ahead, tiles,
+    vectorized,
 };
 use crate::fault::Alarm;
 use crate::ops::LOG_RATIO_LIMIT;
@@ -133,6 +134,9 @@ impl<T: Real> Reader<'_, T> {
                     grads.slice(run.clone()).clear();
                     entropy_grads.iter_mut().for_each(|output| output.slice(run.clone()).clear());
                     continue;
+                }
+                for input in [logp, old_logp, advantages] {
+                    prefetch_ahead(input.slice(run.start, 1), size);
                 }
                 let (mut losses, mut excesses, mut outside, mut cut) = (zero, zero, 0u64, 0u64);
                 for at in Lanes::<T, S>::offsets(run.len()).map(|at| run.start + at) {

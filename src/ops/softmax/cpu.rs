@@ -3,12 +3,10 @@
 use std::f64::consts::LOG2_E;
 
 use crate::Output;
-use crate::cpu::{Lanes, Mask, RUN, Real, Simd, Sum, prefetch};
+use crate::cpu::{Lanes, Mask, RUN, Real, Simd, Sum, prefetch_ahead};
 
 /// The runs that are added in their own precision before their sum is widened.
 const RUNS: usize = 4;
-/// How many logits ahead the memory is asked for.
-const AHEAD: usize = 512;
 /// The largest `d` that a long choice lets pass without moving its peak. It costs no accuracy, and halves
 /// the parts that are weighed twice.
 const SLACK: f64 = 1.0;
@@ -94,9 +92,7 @@ impl Running {
         for runs in logits.chunks(RUNS * RUN * lanes) {
             let (mut sums, mut moments) = (zero, zero);
             for run in runs.chunks_exact(RUN * lanes) {
-                for line in (0..RUN * lanes).step_by(64 / size_of::<T>()) {
-                    prefetch(run, (AHEAD + line) as isize);
-                }
+                prefetch_ahead(run, RUN * lanes);
                 let mut gaps = [zero; RUN];
                 for (i, gap) in gaps.iter_mut().enumerate() {
                     *gap = (Lanes::load(simd, run, i * lanes) - self.peak).at_least(floor);
