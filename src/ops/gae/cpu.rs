@@ -13,6 +13,9 @@ use crate::cpu::{Flags, LINE, Lanes, Mask, RUN, Real, Simd, SpreadSource, Tile, 
 use crate::fault::{self, Alarm};
 use crate::rows::Spread;
 
+/// The fewest steps that repay the start of a steady scan.
+const STRETCH: usize = 128;
+
 pub(in crate::ops) fn run(plan: &Plan, alarm: &Alarm, outputs: Pair) -> Result<()> {
     with_pair!(outputs, outputs => scan::run(&Formula { plan, alarm }, &plan.steps, plan.width, outputs))
 }
@@ -97,7 +100,7 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
             return;
         }
         // In a lone series, live steps that adjoin and end no episode all have the same gain.
-        let mut steady = chain.along().is_some() && !ends && reader.discounts.is_none();
+        let mut steady = chain.along().is_some() && !ends && reader.discounts.is_none() && live >= STRETCH;
         if live == tile.len() {
             // `f64` arrays wait for memory, which the plain walk's single pass overlaps better.
             steady &= size_of::<T>() < size_of::<f64>();
