@@ -21,7 +21,7 @@ def _literal(name: str, text: str) -> Any:
     text = text.strip()
     if text.lower() in ("none", "true", "false"):
         return ast.literal_eval(text.capitalize())
-    if call := re.fullmatch(r"linear\s*\((.*)\)", text):
+    if call := re.fullmatch(r"linear\s*\((.*)\)", text, re.IGNORECASE):
         try:
             return linear(*map(float, call[1].split(",")))
         except (TypeError, ValueError):
@@ -29,14 +29,18 @@ def _literal(name: str, text: str) -> Any:
                 f"{name} must be linear(START) or linear(START, END), from 0 up, not {text}"
             ) from None
     for parse in json.loads, ast.literal_eval:
-        with suppress(ValueError, SyntaxError, TypeError):
+        # Python's parser reports deep nesting as a MemoryError or a RecursionError.
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return parse(text)
-    return text
+    return text.lower() if text.isalpha() else text
 
 
 def read_value(name: str, value: Any) -> Any:
     """A checked setting. Text may spell what TOML cannot: `none`, `64,64`, `linear(1e-3, 0)`."""
     given = _literal(name, value) if isinstance(value, str) else value
+    if name == "net_arch" and isinstance(given, dict):
+        lowered = {str(key).lower(): sizes for key, sizes in given.items()}
+        given = lowered if len(lowered) == len(given) else given
     if isinstance(given, tuple) and name != "net_arch":
         raise ValueError(f"{name} must be one value, with a decimal point and no commas, not {value!r}")
     try:
@@ -45,15 +49,26 @@ def read_value(name: str, value: Any) -> Any:
         raise ValueError(error) from None
 
 
+def _advice(text: str, error: Exception) -> str:
+    """The line that a TOML error points to, and how values are written."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+    return (
+        f" in {line.strip()[:80]!r}. A setting is name = value, with true and false in lower case, "
+        "a point in decimals, and straight quotes around other text"
+    )
+
+
 def read_file(path: Path) -> dict[str, Any]:
-    """The checked settings in a TOML file. A name may be spelled as its flag is, with hyphens."""
+    """The checked settings in a TOML file. A name may have any letter case, and its flag's hyphens."""
     toml = require("tomllib" if sys.version_info >= (3, 11) else "tomli", "a settings file")
     data = path.read_bytes()
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     settings = {}
     try:
-        for key, value in toml.loads(re.sub(r"\r\n?", "\n", data.decode(encoding))).items():
-            name = key.replace("-", "_")
+        text = re.sub(r"\r\n?", "\n", data.decode(encoding))
+        for key, value in toml.loads(text).items():
+            name = key.lower().replace("-", "_")
             refuse_unknown([name], CHECKS)
             if name in settings:
                 raise ValueError(f"{name} is set twice")
@@ -61,7 +76,9 @@ def read_file(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} must be saved as UTF-8: {error}") from None
     except toml.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        raise ValueError(f"{path} is not valid TOML: {error}{_advice(text, error)}") from None
+    except RecursionError:
+        raise ValueError(f"{path} nests its values too deeply") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     if not settings:
