@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._native import gae
 from .._results import public
@@ -219,6 +218,7 @@ class Agent:
         tensors, description = _checkpoint.read(path, "Agent")
         with _checkpoint.understanding(path):
             saved = AgentSettings(**from_json(description["settings"]))
+            saved.require()
         refuse_unknown(settings, vars(saved))
         chosen = AgentSettings(**vars(saved) | settings)
         refuse_changes(saved, chosen)
@@ -227,8 +227,9 @@ class Agent:
             agent._learner.restore(tensors, description)
             agent._last = {name: float(description["last_update"][name]) for name in agent._last}
             if "buffer.rewards" in tensors:
-                arrays: list[NDArray[Any]] = [tensors[f"buffer.{name}"] for name in Steps._fields]
-                agent._buffer, agent._waiting = [Steps(*arrays)], len(tensors["buffer.rewards"])
+                steps = Steps._make(tensors[f"buffer.{name}"] for name in Steps._fields)
+                steps.check(agent._inputs, agent._choice)
+                agent._buffer, agent._waiting = [steps], len(steps.rewards)
         return agent
 
 

@@ -96,5 +96,5 @@ def understanding(path: PathLike) -> Iterator[None]:
         yield
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from error
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error

@@ -53,13 +53,18 @@ class Run:
         with understanding(self.plan):
             plan = json.loads(self.plan.read_bytes())
             if plan["format"] <= FORMAT:
+                if not isinstance(plan["env"], str):
+                    raise TypeError(f"env must be an environment's id, not {plan['env']!r}")
                 return plan["env"], count("steps", plan["steps"])
         raise ValueError(f"{self.plan} was written by a newer ppo_core: pip install --upgrade ppo_core")
 
     def _rows(self) -> list[dict[str, str]]:
         """The rows of `metrics.csv`, but for a last one that a crash cut short."""
         lines = self.metrics.read_text("utf-8-sig").splitlines(keepends=True) if self.metrics.exists() else []
-        rows = list(csv.DictReader(lines))
+        try:
+            rows = list(csv.DictReader(lines))
+        except csv.Error as error:
+            raise ValueError(error) from None
         return rows[:-1] if rows and not lines[-1].endswith("\n") and None in rows[-1].values() else rows
 
     @contextmanager
@@ -87,12 +92,18 @@ class Run:
 
             yield record
 
+    def curve_points(self) -> list[tuple[int, float]]:
+        """The steps and the mean return of each update that has one."""
+        with understanding(self.metrics):
+            rows = [row for row in self._rows() if row["mean_return"]]
+            return [(int(row["num_timesteps"]), float(row["mean_return"])) for row in rows]
+
     def plot(self, title: str) -> None:
         figure = require("matplotlib.figure", "the learning curve").Figure(
             figsize=(7, 4), layout="constrained"
         )
-        rows, axes = [row for row in self._rows() if row["mean_return"]], figure.subplots()
-        axes.plot([int(row["num_timesteps"]) for row in rows], [float(row["mean_return"]) for row in rows])
+        points, axes = self.curve_points(), figure.subplots()
+        axes.plot([steps for steps, _ in points], [mean for _, mean in points])
         axes.set(title=title, xlabel="steps", ylabel="mean return of the last 100 episodes")
         axes.grid(alpha=0.3)
         figure.savefig(image := io.BytesIO(), format="png", dpi=120)

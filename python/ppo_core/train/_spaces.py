@@ -130,9 +130,13 @@ class Actions:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Actions:
-        return cls(
+        actions = cls(
             saved["kind"], tuple(saved["shape"]), saved["dtype"], tuple(saved["low"]), tuple(saved["high"])
         )
+        low, high = (side.reshape(actions.shape) for side in actions._bounds)
+        if low.dtype.kind not in ("f" if actions.kind == "Box" else "iu") or not (low <= high).all():
+            raise ValueError(f"its actions are {actions}, which is no space")
+        return actions
 
     def __str__(self) -> str:
         return f"{self.kind}(from {list(self.low)} to {list(self.high)}, shape {self.shape}, {self.dtype})"

@@ -130,6 +130,21 @@ class Steps(NamedTuple):
             last,
         )
 
+    def check(self, inputs: int, choice: Choice) -> None:
+        """Refuse arrays from a checkpoint that `read` and `join` could not have made."""
+        count, cut = len(self.rewards), int(np.count_nonzero(self.truncated))
+        shapes = {
+            "observations": (count, inputs),
+            "masks": (count, choice.size),
+            "last_observations": (cut, inputs),
+        }
+        for name, array in self._asdict().items():
+            dtype = "bool" if name in ("masks", "terminated", "truncated") else "float32"
+            if array.dtype != dtype:
+                raise ValueError(f"buffer.{name} has dtype {array.dtype}, but must have {dtype}")
+            read_floats(f"buffer.{name}", array, shapes.get(name, (count,)))
+        choice.read(self.actions, count)
+
     @classmethod
     def join(cls, parts: Sequence[Steps]) -> Steps:
         return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
