@@ -1,22 +1,29 @@
-"""Threads, the GIL and `fork`."""
+"""Threads, the GIL, `fork` and `spawn`."""
 
+import multiprocessing
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import ppo_core
 import pytest
 import samples
-from harness import as_out, assert_same, fields, large_results, linux_only, refused, run_script
+from functions import FUNCTIONS, bits, variants
+from harness import as_out, assert_same, large_results, linux_only, refused, run_script
 from samples import KERNELS, LARGE_LAYOUTS
 
 NO_SETTINGS = dict.fromkeys(["PPO_CORE_NUM_THREADS", "RAYON_NUM_THREADS", "OMP_NUM_THREADS"])
 
 
-def bits(result):
-    return {name: np.asarray(value).tobytes() for name, value in fields(result).items()}
+def differing_fields(set_num_threads, run):
+    results = []
+    for threads in (1, 2, 7):
+        set_num_threads(threads)
+        results.append(bits(run()))
+    return [name for name in results[0] if len({result[name] for result in results}) > 1]
 
 
 @pytest.mark.parametrize(
@@ -37,12 +44,26 @@ def bits(result):
 )
 def test_same_bits_at_every_thread_count(cpu, rng, set_num_threads, kernel, layout, options):
     call = cpu.cast(KERNELS[kernel](rng, layout, **options))
-    results = []
-    for threads in (1, 2, 7):
-        set_num_threads(threads)
-        results.append(bits(cpu.run(kernel, **call)))
-    differing = [name for name in results[0] if len({result[name] for result in results}) > 1]
-    assert not differing
+    assert not differing_fields(set_num_threads, lambda: cpu.run(kernel, **call))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_same_bits_with_every_function_and_option(rng, set_num_threads, name):
+    for label, call in variants(name, rng, (4100, 65)):
+        assert not differing_fields(set_num_threads, partial(FUNCTIONS[name].run, **call)), label
+
+
+def test_same_bits_in_an_update_at_every_thread_count(rng, set_num_threads):
+    observations = rng.normal(size=(2048, 64))
+
+    def learn():
+        agent = ppo_core.Agent(64, 5, net_arch=(256, 64), batch_size=1024, n_epochs=2, seed=0)
+        action, logp, _ = agent.act(observations)
+        agent.add_experience(observations, action, action, logp=logp, terminated=np.ones(2048, bool))
+        agent.update()
+        return agent.act(observations)
+
+    assert not differing_fields(set_num_threads, learn)
 
 
 def test_set_num_threads(set_num_threads):
@@ -142,6 +163,27 @@ def test_calls_from_several_threads(backend, rng):
             assert_same(result, expected[index % len(calls)])
 
 
+def test_eight_threads_call_every_function_at_once(rng, set_num_threads):
+    """They share the inputs and the pool, and each has an order of its own."""
+    set_num_threads(3)
+    calls = [partial(function.run, **function.sample(rng, (120, 40))) for function in FUNCTIONS.values()]
+    calls += [partial(FUNCTIONS[name].run, **KERNELS[name](rng, (4100, 65))) for name in ("gae", "gspo_loss")]
+    expected, start = [bits(call()) for call in calls], threading.Barrier(8)
+
+    def wrong(order):
+        start.wait()
+        return [i for i in order if bits(calls[i]()) != expected[i]]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(wrong, [rng.permutation(len(calls)) for _ in range(8)])) == [[]] * 8
+
+
+def test_an_input_may_be_written_to_during_a_call():
+    """The numbers mean nothing then. Both outcomes occur, which shows that the calls saw the writes."""
+    results, refusals = map(int, run_script("from stress.races import race; print(*race(3))").split())
+    assert results > 0 and refusals > 0
+
+
 def test_the_thread_count_may_change_during_a_call(rng, set_num_threads):
     x = rng.normal(size=500_000)
     expected = ppo_core.whiten(x)
@@ -171,3 +213,18 @@ def test_cpu_calls_work_after_fork():
             print(os.wait()[1], np.array_equal(ppo_core.whiten(x), expected))
     """
     assert run_script(script).split() == ["True", "3", "True", "0", "True"]
+
+
+@pytest.mark.parametrize(
+    "method", sorted({"spawn", "forkserver"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_children_that_start_afresh(rng, set_num_threads, method):
+    """The parent's pool is running. Functions, arguments and results all travel by pickle."""
+    set_num_threads(3)
+    call = samples.policy_loss(rng, (4100, 65))
+    expected = ppo_core.policy_loss(**call)
+    context = multiprocessing.get_context(method)
+    with ProcessPoolExecutor(2, context, partial(ppo_core.set_num_threads, 2)) as pool:
+        for future in [pool.submit(ppo_core.policy_loss, **call) for _ in range(2)]:
+            assert_same(future.result(), expected)
+    assert_same(ppo_core.policy_loss(**call), expected)

@@ -4,6 +4,7 @@ An oracle has its kernel's signature and returns `{field: Expected}`; the field 
 test_oracles.py checks them against other libraries' results and against finite differences.
 """
 
+from . import stateset
 from .advantages import discounted_returns, gae, group_advantages, token_gae, whiten
 from .common import Expected, Rows
 from .logprobs import token_logprobs, token_logprobs_grad
@@ -18,24 +19,47 @@ from .losses import (
     value_loss,
 )
 from .off_policy import importance_weights, vtrace
-from .rewards import kl_penalized_rewards, shape_rewards
+from .rewards import (
+    clip_rewards,
+    combine_rewards,
+    grader_advantages,
+    kl_penalized_rewards,
+    moving_average,
+    overlong_penalty,
+    scale_rewards,
+    shape_rewards,
+)
+from .stats import autoreset_mask, explained_variance, group_stats, pass_at_k, running_stats, summarize
 
 __all__ = [
     "Expected",
     "Rows",
+    "autoreset_mask",
     "categorical_policy_loss",
+    "clip_rewards",
     "clipped_surrogate",
+    "combine_rewards",
     "discounted_returns",
+    "explained_variance",
     "gae",
     "gaussian_policy_loss",
+    "grader_advantages",
     "group_advantages",
+    "group_stats",
     "gspo_loss",
     "gspo_ratios",
     "importance_weights",
     "kl_estimate",
     "kl_penalized_rewards",
+    "moving_average",
+    "overlong_penalty",
+    "pass_at_k",
     "policy_loss",
+    "running_stats",
+    "scale_rewards",
     "shape_rewards",
+    "stateset",
+    "summarize",
     "token_gae",
     "token_logprobs",
     "token_logprobs_grad",

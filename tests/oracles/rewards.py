@@ -1,8 +1,8 @@
-"""The steps of reward processing that run on both devices."""
+"""The steps of reward processing."""
 
 import numpy as np
 
-from .advantages import gae
+from .advantages import gae, group_advantages
 from .common import Expected, Rows, _kept, _live
 from .losses import kl_estimate
 
@@ -23,3 +23,53 @@ def kl_penalized_rewards(rewards, logp, ref_logp, mask=None, *, kl_coef, kind="k
     rewards = _kept(paid, rows.tokens(rewards))
     estimate, scale = kl_estimate(logp, ref_logp, mask, kind=kind)[""]
     return {"": Expected(rewards - kl_coef * estimate, abs(rewards) + kl_coef * scale)}
+
+
+def clip_rewards(rewards, mask=None, *, low=None, high=None):
+    live = _live(mask, np.shape(rewards))
+    clipped = _kept(live, np.clip(_kept(live, rewards), low, high))
+    return {"": Expected(clipped, abs(clipped))}
+
+
+def scale_rewards(rewards, mask=None, *, target=None, source=None):
+    live, (low, high) = _live(mask, np.shape(rewards)), target or (0, 1)
+    rewards = _kept(live, rewards)
+    start, end = source or ((rewards[live].min(), rewards[live].max()) if live.any() else (0, 0))
+    rise = (high - low) * (0.5 if start == end else (rewards - start) / (end - start))
+    return {"": Expected(_kept(live, low + rise), _kept(live, abs(rise) + abs(low) + abs(high)))}
+
+
+def moving_average(x, mask=None, *, decay=0.9, initial=None, time_axis=0):
+    live = _live(mask, np.shape(x))
+    x, result = _kept(live, x), np.zeros(live.shape)
+    steps = [np.moveaxis(array, time_axis, 0) for array in (x, live, result)]
+    average, started = 0.0 if initial is None else np.asarray(initial, np.float64), initial is not None
+    largest = max(abs(x).max(initial=0), np.abs(average).max(initial=0))
+    for t, (value, is_live, _) in enumerate(zip(*steps, strict=True)):
+        blended = np.where(started, decay * average + (1 - decay) * value, value)
+        average, started = np.where(is_live, blended, average), started | is_live
+        steps[2][t] = _kept(is_live, average)
+    return {"": Expected(result, _kept(live, largest))}
+
+
+def combine_rewards(rewards, *, weights=None):
+    applies = ~np.isnan(np.asarray(rewards, np.float64))
+    terms = _kept(applies, rewards) * (1.0 if weights is None else np.asarray(weights, np.float64))
+    return {"": Expected(np.where(applies.any(1), terms.sum(1), np.nan), abs(terms).sum(1))}
+
+
+def grader_advantages(rewards, groups=None, *, weights=None, normalize="sum", **options):
+    def advantages(column):
+        return group_advantages(column, groups, nan="skip", **options)[""]
+
+    if normalize == "sum":
+        return {"": advantages(combine_rewards(rewards, weights=weights)[""].value)}
+    each, scales = np.stack([advantages(column) for column in np.transpose(rewards)], axis=-1)
+    each, scales = (combine_rewards(table, weights=weights)[""] for table in (each, scales))
+    return {"": Expected(each.value, scales.scale)}
+
+
+def overlong_penalty(lengths, *, max_length, buffer, factor=1.0):
+    """Equation 13 of DAPO."""
+    penalty = factor * np.clip((max_length - buffer - _kept(True, lengths)) / buffer, -1, 0)
+    return {"": Expected(penalty, abs(penalty))}
