@@ -49,3 +49,17 @@ pub(crate) fn try_vec<T: Clone>(fill: T, len: usize) -> Result<Vec<T>> {
     items.resize(len, fill);
     Ok(items)
 }
+
+/// Checks that `items` of `bytes` each can be allocated, ahead of code whose collections abort when they
+/// cannot. The memory is given back untouched. tests/test_memory.py finds a bound that is too low.
+#[inline]
+pub(crate) fn check_room(items: usize, bytes: usize) -> Result<()> {
+    let (size, mut room) = (items.saturating_mul(bytes), Vec::<u8>::new());
+    if size >= 1 << 20 {
+        room.try_reserve_exact(size)
+            .map_err(|_| Error::Memory(format!("cannot allocate working memory for {items} items")))?;
+        // An allocation that nothing uses may be optimised away, and taken to succeed.
+        std::hint::black_box(&mut room);
+    }
+    Ok(())
+}

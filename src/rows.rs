@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::array::Shape;
-use crate::error::{ensure, refuse, try_vec};
+use crate::error::{check_room, ensure, refuse, try_vec};
 use crate::{Array, Result};
 
 #[derive(Debug, Clone)]
@@ -56,6 +56,7 @@ impl Rows {
         }
         let sum: u128 = sizes.iter().map(|&size| size as u128).sum();
         ensure!(sum == total as u128, "lengths add up to {sum}, but {name} has {total} tokens");
+        check_room(sizes.len() + 1, size_of::<usize>())?;
         Ok(Self::from_lengths(sizes.iter().map(|&size| size as usize)))
     }
 

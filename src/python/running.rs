@@ -9,6 +9,7 @@ use pyo3::types::{PyDict, PyList, PyTuple, PyType};
 
 use super::argument::{Argument, Value, default};
 use super::call::Call;
+use crate::error::check_room;
 use crate::{Array, Error, Normalization};
 
 /// The version of the pickled state: a dict of `version`, `shape`, `count`, and `mean` and `var` as flat
@@ -35,12 +36,15 @@ impl RunningStats {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn snapshot(&self) -> crate::RunningStats {
-        self.state().clone()
+    fn snapshot(&self) -> crate::Result<crate::RunningStats> {
+        let state = self.state();
+        // The copy, and an array of one of its moments.
+        check_room(state.mean().len(), 24)?;
+        Ok(state.clone())
     }
 
     fn moment<'py>(&self, py: Python<'py>, of: fn(&crate::RunningStats) -> &[f64]) -> PyResult<Object<'py>> {
-        let stats = self.snapshot();
+        let stats = self.snapshot()?;
         match stats.shape() {
             [] => of(&stats)[0].into_bound_py_any(py),
             shape => PyArray1::from_slice(py, of(&stats)).reshape(shape).map(Bound::into_any),
@@ -95,7 +99,7 @@ impl RunningStats {
     /// Take in a batch of shape `[..., *shape]`. `mask`, of shape `[...]`, keeps whole samples.
     #[pyo3(signature = (batch, mask = default!(None)), text_signature = "($self, batch, mask=None)")]
     fn update<'py>(&self, py: Python<'py>, batch: Value<'py>, mask: Value<'py>) -> PyResult<()> {
-        let (call, stats) = (Call::new(py), self.snapshot());
+        let (call, stats) = (Call::new(py), self.snapshot()?);
         let (batch, mask) =
             (call.argument("batch", &batch).array()?, call.argument("mask", &mask).maybe_array()?);
         let of_batch = call.run(|_| stats.of_batch(&batch, mask.as_ref()))?;
@@ -112,7 +116,7 @@ impl RunningStats {
             ))
             .into());
         };
-        let other = other.get().snapshot();
+        let other = other.get().snapshot()?;
         let merged = self.state().merge(&other);
         Ok(merged?)
     }
@@ -133,7 +137,7 @@ impl RunningStats {
         eps: Value<'py>,
         out: Value<'py>,
     ) -> PyResult<Object<'py>> {
-        let (call, stats) = (Call::new(py), self.snapshot());
+        let (call, stats) = (Call::new(py), self.snapshot()?);
         let options = Normalization {
             center: call.argument("center", &center).switch()?,
             clip: call.argument("clip", &clip).maybe_number()?,
@@ -148,7 +152,8 @@ impl RunningStats {
     /// The shape of a sample.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.snapshot().shape())
+        let shape = self.state().shape().to_vec();
+        PyTuple::new(py, shape)
     }
 
     /// The mean: a float, or a new array of `shape`.
@@ -176,7 +181,7 @@ impl RunningStats {
     fn __reduce__<'py>(
         this: &Bound<'py, Self>,
     ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>, Bound<'py, PyDict>)> {
-        let (py, stats) = (this.py(), this.get().snapshot());
+        let (py, stats) = (this.py(), this.get().snapshot()?);
         let state = PyDict::new(py);
         state.set_item("version", FORMAT)?;
         state.set_item("shape", PyTuple::new(py, stats.shape())?)?;

@@ -7,6 +7,7 @@ use super::advantages::grouped;
 use super::argument::Argument;
 use super::functions;
 use super::results::Fields;
+use crate::error::check_room;
 use crate::{ExplainedVariance, GroupSummary, Summarize};
 
 functions! {
@@ -49,6 +50,8 @@ functions! {
         let (grouped, ddof, py) =
             (grouped([rewards, groups, group_size, nan, rollouts])?, ddof.ddof()?, call.py);
         let stats = call.run(|_| grouped.stats(ddof))?;
+        // The index, and the columns.
+        check_room(stats.index.len() + 8 * stats.groups.len(), 8)?;
         let column = |field: fn(&GroupSummary) -> f64| {
             call.floats(&stats.groups.iter().map(field).collect::<Vec<_>>(), None)
         };

@@ -7,7 +7,7 @@ mod gpu;
 use super::heads::Head;
 use super::softmax::Choices;
 use crate::device::execute;
-use crate::error::ensure;
+use crate::error::{check_room, ensure};
 use crate::later::Later;
 use crate::{Array, Device, Output, PolicyStats, Result, Samples, check};
 
@@ -68,6 +68,8 @@ impl<'a> CategoricalPolicyLoss<'a> {
             &shape[..if self.splits.is_some() { 2 } else { 1 }],
             ("logits", logits),
         )?;
+        // A converted row of logits, and a softmax for each choice.
+        check_room(head.width.min(logits.len()).saturating_add(12 * sizes.len()), 8)?;
         let mask = self.samples.mask.as_ref();
         Ok(Plan {
             head,

@@ -14,7 +14,7 @@ mod gpu;
 use super::heads::Head;
 use crate::array::Shape;
 use crate::device::execute;
-use crate::error::ensure;
+use crate::error::{check_room, ensure};
 use crate::fault::{self, Live};
 use crate::later::Later;
 use crate::{Array, Device, Output, PolicyStats, Result, Samples, check};
@@ -85,6 +85,8 @@ impl<'a> GaussianPolicyLoss<'a> {
             Shape(log_std.shape()),
             Shape(mean.shape())
         );
+        // A row of each input, of its scratch and of the shared gradient.
+        check_room(head.width.min(mean.len()), 128)?;
         Ok(Plan { head, mean, log_std, shared })
     }
 }

@@ -7,7 +7,12 @@ mod gpu;
 use super::grouping::Grouping;
 use crate::check::choice;
 use crate::device::execute;
+use crate::error::check_room;
+use crate::rows::Rows;
 use crate::{Array, Device, Groups, Output, Result, check, fault};
+
+/// The most working memory that a sample takes while ids are hashed and sorted, or after that.
+pub(super) const GROUPING_BYTES: usize = 112;
 
 choice! {
     /// What is subtracted from a reward.
@@ -74,6 +79,9 @@ impl<'a> GroupedRewards<'a> {
     }
 
     pub(super) fn members(&self) -> Result<Members<'_>> {
+        if self.rollouts.is_some() || matches!(self.groups, Some(Groups::Ids(_))) {
+            check_room(self.rewards.len(), GROUPING_BYTES)?;
+        }
         let grouping =
             Grouping::of_rewards("rewards", &self.rewards, self.groups.as_ref(), self.rollouts.as_ref())?;
         Ok(Members { rewards: &self.rewards, grouping, skip_nan: self.nan == Nan::Skip })
@@ -131,6 +139,16 @@ impl<'a> GroupAdvantages<'a> {
         check::ddof(self.ddof)?;
         let members = self.grouped.members()?;
         let output = output.into().sized("array", members.rewards.len())?;
+        if device == Device::Cpu
+            && let Rows::Uniform { width, .. } = members.grouping.rows
+        {
+            if width == 0 {
+                return Ok(());
+            }
+            // A task converts 32 groups at a time, and copies a group to find its median.
+            let bytes = if self.baseline == Baseline::Median { 24 } else { 8 };
+            check_room(members.rewards.len().min(width.saturating_mul(32)), bytes)?;
+        }
         execute!(device, "rewards", run(&members, self, output))
     }
 }

@@ -8,7 +8,7 @@ use super::band::Bounds;
 use super::reduction::Reducer;
 use crate::check::choice;
 use crate::device::execute;
-use crate::error::{ensure, refuse};
+use crate::error::{check_room, ensure, refuse};
 use crate::fault::Live;
 use crate::later::Later;
 use crate::rows::{Rows, Spread};
@@ -232,14 +232,19 @@ impl<'a> PolicyLoss<'a> {
         check::same_shape(("logp", logp), &self.per_token())?;
         check::same_shape(("logp", logp), &[("mask", self.mask.as_ref())])?;
         let weights = self.weights.as_ref().map(|weights| rows.classify("weights", weights, logp));
-        Ok(Plan {
+        let plan = Plan {
             call: self,
             advantages: rows.classify("advantages", &self.advantages, logp)?,
             weights: weights.transpose()?.unwrap_or(Spread::Constant(1.0)),
             reducer: self.reduce.plan(&rows, ("logp", logp))?,
             terms: self.terms()?,
             rows,
-        })
+        };
+        if self.ratio == RatioLevel::Sequence {
+            // Each row's sums, count, ratio, group and scale.
+            check_room(plan.rows.count(), 96)?;
+        }
+        Ok(plan)
     }
 
     fn terms(&self) -> Result<Terms> {

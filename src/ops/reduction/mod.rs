@@ -5,9 +5,10 @@ pub(super) mod cpu;
 pub(super) mod gpu;
 
 use super::grouping::Grouping;
+use super::groups::GROUPING_BYTES;
 use super::tally::Tally;
 use crate::check::choice;
-use crate::error::{ensure, refuse};
+use crate::error::{check_room, ensure, refuse};
 use crate::later::Later;
 use crate::rows::Rows;
 use crate::{Array, Groups, Result, check};
@@ -67,6 +68,7 @@ impl Reduce<'_> {
         let (reduction, total) = (self.reduction, self.total()?);
         let unit = match (reduction, &self.groups) {
             (Reduction::PromptMean, Some(groups)) => {
+                check_room(rows.count(), GROUPING_BYTES)?;
                 Unit::Group(Grouping::new(groups, None, rows.count(), tokens)?)
             }
             (Reduction::PromptMean, None) => refuse!("reduction=\"prompt_mean\" needs groups or group_size"),
@@ -77,6 +79,10 @@ impl Reduce<'_> {
             (_, None) => Unit::Token,
         };
         let averages = !matches!(unit, Unit::Token) && reduction != Reduction::SeqSum;
+        if matches!(unit, Unit::Row) {
+            // Each row's count and scale.
+            check_room(rows.count(), 16)?;
+        }
         Ok(Reducer { unit, averages, total })
     }
 

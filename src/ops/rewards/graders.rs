@@ -2,8 +2,9 @@
 
 use crate::array::Shape;
 use crate::check::choice;
-use crate::error::{ensure, refuse, try_vec};
+use crate::error::{check_room, ensure, refuse, try_vec};
 use crate::ops::grouping::Grouping;
+use crate::ops::groups::GROUPING_BYTES;
 use crate::{
     Array, Baseline, Device, GroupAdvantages, GroupedRewards, Groups, Nan, Output, Result, Scale, check,
     fault,
@@ -67,6 +68,7 @@ impl Scores {
             );
             Ok(sum.unwrap_or(f64::NAN))
         };
+        check_room(self.scores.len() / self.weights.len(), 24)?;
         self.scores.chunks_exact(self.weights.len()).enumerate().map(sum).collect()
     }
 }
@@ -115,6 +117,7 @@ impl<'a> GraderAdvantages<'a> {
         let mut table = self.graders.read()?;
         let graders = table.weights.len();
         let (rewards, output) = (&self.graders.rewards, output.into());
+        check_room(rewards.len() / graders, GROUPING_BYTES)?;
         let grouping = Grouping::new(
             &self.groups,
             self.rollouts.as_ref(),

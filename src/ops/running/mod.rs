@@ -3,7 +3,7 @@
 mod cpu;
 
 use crate::array::{Shape, with_floats};
-use crate::error::{ensure, try_vec};
+use crate::error::{check_room, ensure, try_vec};
 use crate::fault::{self, Alarm, Live};
 use crate::{Array, Error, Output, Result, check};
 
@@ -63,9 +63,9 @@ impl RunningStats {
     ) -> Result<Self> {
         let (mean, var) = (mean.into(), var.into());
         check::same_shape(("mean", &mean), &[("var", Some(&var))])?;
+        let mut stats = Self { count, ..Self::new(mean.shape())? };
         fault::finite(None, &[("mean", Some(&mean))])?;
         fault::first("var", &var, "finite and at least 0", |_, x| !(x.is_finite() && x >= 0.0))?;
-        let mut stats = Self { count, ..Self::new(mean.shape())? };
         mean.read(0, &mut stats.mean);
         var.read(0, &mut stats.var);
         Ok(stats)
@@ -110,6 +110,8 @@ impl RunningStats {
     pub(crate) fn of_batch(&self, batch: &Array, mask: Option<&Array>) -> Result<Self> {
         let (leading, width, alarm) = (self.leading("batch", batch)?, self.mean.len(), Alarm::default());
         mask.map(|mask| check::shape("mask", mask, leading, ("batch", batch))).transpose()?;
+        // Each column's moments, in a task and in the total.
+        check_room(width, 128)?;
         let columns = cpu::moments(batch, mask, width, &alarm)?;
         alarm.raise_if(!columns.iter().all(|column| column.squares.is_finite()));
         alarm.explain("batch", || {
@@ -131,6 +133,7 @@ impl RunningStats {
         if other.count == 0 {
             return Ok(());
         }
+        check_room(self.mean.len(), 16)?;
         if self.count == 0 {
             self.clone_from(other);
             return Ok(());
@@ -161,6 +164,8 @@ impl RunningStats {
         check::non_negative("eps", options.eps)?;
         options.clip.map(|clip| check::non_negative("clip", clip)).transpose()?;
         let output = output.into().sized("array", x.len())?;
+        // Each column's centre and scale, in vectors that grow.
+        check_room(self.mean.len(), 48)?;
         with_floats!(output, output => cpu::normalize(self, &x, options, &alarm, output))?;
         alarm.explain("x", || fault::finite(None, &[("x", Some(&x))]))
     }

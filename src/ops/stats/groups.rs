@@ -1,7 +1,7 @@
 //! Statistics of each group of rewards.
 
 use crate::cpu::{Extent, Moments, Source, map_reduce, vectorized};
-use crate::error::{ensure, try_vec};
+use crate::error::{check_room, ensure, try_vec};
 use crate::fault::{self, Alarm};
 use crate::{GroupedRewards, Nan, Result, check};
 
@@ -39,6 +39,8 @@ impl GroupedRewards<'_> {
         let (ddof, members, alarm) = (check::ddof(ddof)?, self.members()?, Alarm::default());
         let rows = &members.grouping.rows;
         let mut groups = try_vec(GroupSummary::default(), rows.count())?;
+        // The converted or sorted rewards, and then each one's group.
+        check_room(self.rewards.len(), 32)?;
         members.with_rewards::<f64, ()>(&alarm, |rewards| {
             map_reduce(
                 rows.count(),
@@ -81,6 +83,8 @@ impl GroupedRewards<'_> {
                 || (count - correct + 1..=count).map(|n| (-(k as f64) / n as f64).ln_1p()).sum::<f64>();
             Ok(if count - correct < k { 1.0 } else { misses().exp_m1().abs() })
         };
-        self.stats(0)?.groups.into_iter().enumerate().map(estimate).collect()
+        let groups = self.stats(0)?.groups;
+        check_room(groups.len(), 24)?;
+        groups.into_iter().enumerate().map(estimate).collect()
     }
 }
