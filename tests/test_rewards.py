@@ -140,26 +140,13 @@ def test_scaling_rewards_with_no_range(cpu):
     assert not ppo_core.scale_rewards(rewards, [0, 0, 0], target=(2, 5)).any()
 
 
-def averages(x, live, decay, initial):
-    """With time first."""
-    average, result = np.full(x.shape[1:], np.nan if initial is None else initial), np.zeros(x.shape)
-    for t in range(len(x)):
-        blended = np.where(np.isnan(average), x[t], decay * average + (1 - decay) * x[t])
-        average = np.where(live[t], blended, average)
-        result[t] = np.where(live[t], average, 0)
-    return result
-
-
 @pytest.mark.parametrize("decay", [0.0, 0.9, 1.0])
 @pytest.mark.parametrize(("shape", "time_axis"), [((1100,), 0), ((40, 3, 18), 1), ((40, 3, 18), -1)], ids=str)
 def test_moving_average(cpu, rng, shape, time_axis, decay):
-    x, live, plain = masked(cpu, rng, shape)
+    x, live = (np.moveaxis(array, 0, time_axis) for array in masked(cpu, rng, shape)[:2])
     for initial in (None, 2.0, cpu.array(rng.normal(size=shape[1:]))):
-        moved = (np.moveaxis(array, 0, time_axis) for array in (x, live))
-        got = ppo_core.moving_average(*moved, decay=decay, initial=initial, time_axis=time_axis)
-        cpu.assert_close(
-            np.moveaxis(got, time_axis, 0), averages(plain, live, decay, initial), live * abs(plain).max()
-        )
+        options = {"decay": decay, "initial": initial, "time_axis": time_axis}
+        cpu.compare(ppo_core.moving_average(x, live, **options), oracles.moving_average(x, live, **options))
 
 
 def test_a_moving_average_continues_from_an_earlier_call(rng):
@@ -176,15 +163,11 @@ def scores(cpu, rng):
     return cpu.array(table)
 
 
-def weighted_sum(table, weights):
-    terms = table.astype(np.float64) * (1 if weights is None else weights)
-    return np.where(np.isnan(terms).all(1), np.nan, np.nansum(terms, 1)), np.nansum(abs(terms), 1)
-
-
 @pytest.mark.parametrize("weights", [None, [2, -0.5, 0]], ids=str)
 def test_combine_rewards(cpu, rng, weights):
     table = scores(cpu, rng)
-    got, (expected, scale) = ppo_core.combine_rewards(table, weights=weights), weighted_sum(table, weights)
+    got = ppo_core.combine_rewards(table, weights=weights)
+    expected, scale = oracles.combine_rewards(table, weights=weights)[""]
     assert np.array_equal(np.isnan(got), np.isnan(expected))
     cpu.assert_close(np.nan_to_num(got), np.nan_to_num(expected), scale)
 
@@ -210,15 +193,9 @@ def test_scores_are_a_table(name, shape):
 def test_grader_advantages(cpu, rng, weights, options):
     table = scores(cpu, rng)
     table[1::6] = table[::6]  # two pieces of one rollout
-
-    def advantages(rewards):
-        return oracles.group_advantages(rewards, **options, nan="skip")[""]
-
-    got = ppo_core.grader_advantages(table, weights=weights, **options)
-    cpu.assert_close(got, *advantages(weighted_sum(table, weights)[0]))
-    each, scales = np.stack([advantages(column) for column in table.T], axis=-1)
-    got = ppo_core.grader_advantages(table, weights=weights, normalize="each", **options)
-    cpu.assert_close(got, weighted_sum(each, weights)[0], weighted_sum(scales, weights)[1])
+    for normalize in ("sum", "each"):
+        call = options | {"weights": weights, "normalize": normalize}
+        cpu.compare(ppo_core.grader_advantages(table, **call), oracles.grader_advantages(table, **call))
 
 
 def test_sums_that_are_equal_in_their_precision_have_no_advantage():

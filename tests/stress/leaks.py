@@ -1,5 +1,6 @@
 """A million small calls, refused ones among them, and the memory and references that they leave."""
 
+import gc
 import itertools
 import resource
 import sys
@@ -31,6 +32,7 @@ def main():
         for function, call in itertools.islice(itertools.cycle(calls), count):
             with suppress(ValueError, TypeError):
                 function(**call)
+        gc.collect()  # a traceback may hold arguments in a cycle
         return resident(), [sys.getrefcount(x) for _, call in calls for x in samples.arrays(call).values()]
 
     (before, references), (after, later) = run(CALLS // 20), run(CALLS)
