@@ -142,7 +142,9 @@ def test_running_out_of_memory():
                 results.append(_native._gpu_copy(large, False))
         kept = results[-1]
         del results
-        assert works(small) and _native._gpu_copy(kept, False).numpy().min() == 1
+        kept = _native._gpu_copy(kept, False)
+        gpu.empty_cache()
+        assert works(small) and kept.numpy().min() == 1
     """
     run(script)
 
@@ -215,7 +217,8 @@ def test_without_subgroups():
 
         for kernel in ("whiten", "gspo_loss", "token_logprobs"):
             for shape in ((3, 9001), (70, 50)):
-                Backend("gpu", np.float32).check(kernel, **samples.KERNELS[kernel](np.random.default_rng(0), shape))
+                call = samples.KERNELS[kernel](np.random.default_rng(0), shape)
+                Backend("gpu", np.float32).check(kernel, **call)
     """
     run(script, PPO_CORE_GPU_SUBGROUPS="0")
 

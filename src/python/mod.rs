@@ -6,9 +6,11 @@ mod call;
 mod compat;
 mod gpu;
 mod heads;
+mod ids;
 mod learner;
 mod losses;
 mod machine;
+mod nn;
 mod off_policy;
 mod results;
 mod rewards;
@@ -97,7 +99,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         losses::policy::export,
         losses::gspo::export,
         heads::export,
+        ids::export,
         learner::export,
+        nn::export,
         tensors::export,
         off_policy::export,
         rewards::export,
