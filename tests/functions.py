@@ -13,6 +13,7 @@ import numpy as np
 import oracles
 import ppo_core
 import samples
+from ppo_core import nn
 from ppo_core.compat import stateset
 
 
@@ -149,6 +150,39 @@ _STATESET = {
     "compute_reward_statistics": _flat(_rewards),
 }
 
+
+def _block(axes, **options):
+    """A sample of float32 arrays in [-1, 1], whose axes are the rows, the width, or a layer's 3 outputs."""
+
+    def sample(rng, shape):
+        lengths = {"r": shape[0], "w": shape[1], "o": 3}
+        call = {name: np.float32(rng.uniform(-1, 1, [lengths[axis] for axis in axes[name]])) for name in axes}
+        return call | ({"second": call["second"] ** 2} if "second" in call else {}) | options
+
+    return sample
+
+
+def _gather(rng, shape):
+    return _block({"x": "rw"})(rng, shape) | {"rows": rng.integers(max(shape[0], 1), size=shape[0])}
+
+
+def _clip_grad_norm(grads, max_norm):
+    clipped = nn.clip_grad_norm([grads], max_norm)
+    return {"grads": clipped.grads[0], "norm": clipped.norm}
+
+
+_NN = {
+    "linear": _block({"x": "rw", "weight": "ow", "bias": "o"}),
+    "linear_grad_input": _block({"grad": "ro", "weight": "ow"}),
+    "linear_grad_parameters": _block({"grad": "ro", "x": "rw"}),
+    "activation": _block({"x": "rw"}, kind="tanh"),
+    "activation_grad": _block({"grad": "rw", "y": "rw"}, kind="tanh"),
+    "scale": _block({"x": "rw"}, factor=-0.3),
+    "gather": _gather,
+    "clip_grad_norm": _block({"grads": "rw"}, max_norm=2.0),
+    "adam": _block(dict.fromkeys(["parameters", "grad", "first", "second"], "rw"), step=3),
+}
+
 _REDUCTIONS = [{"reduction": name} for name in ("token_mean", "seq_mean", "seq_sum", "sum")]
 _BY_PROMPT = {"reduction": "prompt_mean", "group_size": 1}
 _BASELINES = [{"baseline": "median", "scale": "batch"}, {"baseline": "leave_one_out", "scale": "none"}]
@@ -177,14 +211,23 @@ _OPTIONS = {
     "scale_rewards": [{"target": (-1, 1), "source": (-2, 0.5)}],
     "moving_average": [{"decay": 0.5, "initial": 2.0}, {"time_axis": -1}],
     "summarize": [{"ddof": 0, "nan": "skip"}],
+    "nn.activation": [{"kind": "relu"}, {"kind": "elu"}],
+    "nn.activation_grad": [{"kind": "relu"}, {"kind": "elu"}],
     "compute_group_advantages": [{"baseline_type": "median", "normalize": False}],
 }
 
 FUNCTIONS = {
-    name: Function(getattr(module, name), getattr(oracle, name), sample, ({}, *_OPTIONS.get(name, ())))
-    for module, oracle, table in ((ppo_core, oracles, _SAMPLES), (stateset, oracles.stateset, _STATESET))
+    prefix + name: Function(
+        getattr(module, name), getattr(oracle, name), sample, ({}, *_OPTIONS.get(prefix + name, ()))
+    )
+    for prefix, module, oracle, table in (
+        ("", ppo_core, oracles, _SAMPLES),
+        ("", stateset, oracles.stateset, _STATESET),
+        ("nn.", nn, oracles.nn, _NN),
+    )
     for name, sample in table.items()
 } | {
+    "nn.clip_grad_norm": Function(_clip_grad_norm, oracles.nn.clip_grad_norm, _NN["clip_grad_norm"]),
     "RunningStats": Function(
         _running_stats, oracles.running_stats, _batch_and_x, ({}, {"center": False, "clip": 1.0})
     ),
@@ -195,10 +238,11 @@ FUNCTIONS = {
     ),
 }
 
-# Those whose second axis holds choices, graders or a sample, and so is never empty.
+# Those whose second axis holds choices, graders, or the elements of a sample, and so is never empty.
 NEED_A_COLUMN = (
     *("gaussian_policy_loss", "categorical_policy_loss", "token_logprobs", "token_logprobs_grad"),
     *("combine_rewards", "grader_advantages", "RunningStats"),
+    *("nn.linear", "nn.linear_grad_input", "nn.linear_grad_parameters", "nn.gather"),
 )
 GROUPINGS = ("rows", "size", "ids", "rollouts")
 

@@ -6,15 +6,11 @@ import time
 
 import numpy as np
 import pytest
+from oracles.nn import ACTIVATIONS
 from ppo_core import Agent, _native
 from ppo_core.train._learner import Architecture, Experience, Learner
 from ppo_core.train._settings import Settings
 
-ACTIVATIONS = {
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-    "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
-}
 HEADS = {"gaussian": (2, None), "discrete": (1, (3,)), "choices": (2, (2, 3))}
 BASE = Settings.pick(vars(Agent(1, 2)._settings)) | {"target_kl": None, "seed": 0}
 

@@ -28,7 +28,7 @@ def test_each_large_allocation_may_fail(faults, name):
         "ppo_core.RunningStats(2**40)",
         "ppo_core.RunningStats.from_moments(huge, huge, 1)",
         "ppo_core.summarize([1.0], quantiles=huge)",
-        "ppo_core.Agent(2**20, 2, net_arch=(2**20,))",
+        "ppo_core.Agent(2**14, 2, net_arch=(2**14,))",
         "ppo_core.Agent(1, 2).act(huge[:, None])",
     ],
 )

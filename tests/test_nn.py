@@ -9,11 +9,10 @@ import numpy as np
 import ppo_core
 import pytest
 from harness import TESTS, position, refused, run_python, run_script
+from oracles.nn import ACTIVATIONS, SLOPES
 from ppo_core import _native, nn
-from test_learner import ACTIVATIONS
 
 EPSILON = float(np.finfo(np.float32).eps)
-SLOPES = {"tanh": lambda y: 1 - y * y, "relu": lambda y: 1.0 * (y > 0), "elu": lambda y: np.minimum(y, 0) + 1}
 # For each function, the shapes of its float arrays and its other arguments.
 CALLS = {
     "linear": ({"x": (5, 3), "weight": (2, 3), "bias": (2,)}, {}),

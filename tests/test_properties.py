@@ -14,7 +14,7 @@ from ppo_core import _native
 from ppo_core.compat import stateset
 from test_inputs import FORMS
 
-# They compute on no array, or hold state that the trainer's own tests cover.
+# They take no array.
 NOT_ARITHMETIC = {"get_num_threads", "set_num_threads", "info"}
 
 SIZES = st.sampled_from([5, 1, 2, 0, 3, 8, 16, 17, 33, 67])
@@ -30,8 +30,8 @@ LAYOUTS = {"plain": lambda x: x, "list": np.ndarray.tolist} | {
 
 def test_every_public_function_has_an_entry():
     public = {
-        name
-        for module in (ppo_core, stateset)
+        prefix + name
+        for prefix, module in (("", ppo_core), ("", stateset), ("nn.", ppo_core.nn))
         for name in module.__all__
         if inspect.isroutine(getattr(module, name))
     }
@@ -63,7 +63,7 @@ def retyped(x, dtype):
         return x.astype(dtype)
 
 
-def draw_forms(draw, call):
+def draw_forms(draw, call, widest):
     """The call with other element types, each array's layout, and the call's precision."""
     call, layouts, votes = dict(call), {}, set()
     alike = draw(st.sampled_from([None, "f4", "f8"]))
@@ -72,12 +72,12 @@ def draw_forms(draw, call):
         layouts[name] = "plain" if layout == "list" and not x.size else layout
         if x.dtype.kind == "f":
             # A list follows the precision of the arrays, so it holds what float32 can.
-            dtype = "f4" if layouts[name] == "list" else alike or dtype
+            dtype = "f4" if layouts[name] == "list" else (alike or dtype).replace("f8", widest)
             votes |= {dtype} if layouts[name] != "list" and dtype[0] == "f" else set()
         elif name in ("groups", "rollouts") and dtype == "i1":
             dtype = "i2"
         call[name] = retyped(x, dtype)
-    return call, layouts, np.float64 if "f8" in votes or not votes else np.float32
+    return call, layouts, np.dtype(widest if "f8" in votes or not votes else "f4").type
 
 
 def draw_bad_value(draw, call):
@@ -117,7 +117,8 @@ def restore_instruction_set():
 @given(data=st.data())
 def test_the_result_is_the_oracles_or_a_clear_error(name, data):
     function = FUNCTIONS[name]
-    call, layouts, precision = draw_forms(data.draw, draw_sample(data.draw, name))
+    widest = "f4" if name.startswith("nn.") else "f8"
+    call, layouts, precision = draw_forms(data.draw, draw_sample(data.draw, name), widest)
     if name == "gspo_loss" and any(call[one].itemsize == 2 for one in ("logp", "old_logp")):
         call["clip"] = 0.2  # 16 bits cannot keep ratios clear of the edges of GSPO's narrow band
     spoiled, expected = draw_bad_value(data.draw, call), None

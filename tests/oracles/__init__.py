@@ -4,7 +4,7 @@ An oracle has its kernel's signature and returns `{field: Expected}`; the field 
 test_oracles.py checks them against other libraries' results and against finite differences.
 """
 
-from . import stateset
+from . import nn, stateset
 from .advantages import discounted_returns, gae, group_advantages, token_gae, whiten
 from .common import Expected, Rows
 from .logprobs import token_logprobs, token_logprobs_grad
@@ -52,6 +52,7 @@ __all__ = [
     "kl_estimate",
     "kl_penalized_rewards",
     "moving_average",
+    "nn",
     "overlong_penalty",
     "pass_at_k",
     "policy_loss",

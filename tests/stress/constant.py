@@ -12,12 +12,12 @@ ROWS, WIDTH = 7, 5
 def stretched(call, shape, dtype=np.float16):
     """A sample of `(ROWS, WIDTH)` as one of `shape`, with all zeros and nothing masked."""
     size = math.prod(shape)
-    lengths = {1: 1, ROWS: shape[0], WIDTH: shape[1], ROWS * WIDTH: size, 2 * ROWS * WIDTH: size}
+    lengths = {ROWS: shape[0], WIDTH: shape[1], ROWS * WIDTH: size, 2 * ROWS * WIDTH: size}
     call = dict(call)
     for name, x in samples.arrays(call).items():
         value = shape[1] if name == "lengths" and x.ndim == 1 else name == "mask"
         element = np.array(value, dtype if x.dtype.kind == "f" else x.dtype)
-        call[name] = np.broadcast_to(element, [lengths[length] for length in x.shape])
+        call[name] = np.broadcast_to(element, [lengths.get(length, length) for length in x.shape])
     return call | ({"group_size": max(shape[1], 1)} if call.get("group_size") == WIDTH else {})
 
 

@@ -12,7 +12,7 @@ import samples
 from functions import FUNCTIONS, variants
 
 SHAPE = (96, 70)  # enough for a call to let go of the GIL
-WILD = {"f": [np.nan, np.inf, 1e300], "i": [-1, 2**62, -(2**63)], "b": [0, 1, 255]}
+WILD = {"f": [np.nan, np.inf, 3e38], "i": [-1, 2**62, -(2**63)], "b": [0, 1, 255]}
 
 
 @contextmanager
