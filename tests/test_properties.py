@@ -43,6 +43,7 @@ def draw_sample(draw, name):
     shape, choices = (draw(SIZES), max(draw(SIZES), int(name in NEED_A_COLUMN))), {}
     if function.takes("layout") and draw(st.booleans()):
         shape = draw(st.lists(SIZES, max_size=9))
+        shape += [0] * (sum(shape) == len(shape))  # else per-token values could be per-row, and are refused
     elif name in samples.ROLLOUTS and draw(st.booleans()):
         shape = (shape[0], 2, shape[1])
     for switch in ("masked", "shared"):

@@ -133,8 +133,10 @@ class Actions:
         actions = cls(
             saved["kind"], tuple(saved["shape"]), saved["dtype"], tuple(saved["low"]), tuple(saved["high"])
         )
-        low, high = (side.reshape(actions.shape) for side in actions._bounds)
-        if low.dtype.kind not in ("f" if actions.kind == "Box" else "iu") or not (low <= high).all():
+        with np.errstate(over="ignore"):
+            low, high = (side.reshape(actions.shape) for side in actions._bounds)
+        in_order = (low <= high) & (low < np.inf) & (high > -np.inf)
+        if low.dtype.kind not in ("f" if actions.kind == "Box" else "iu") or not in_order.all():
             raise ValueError(f"its actions are {actions}, which is no space")
         return actions
 
