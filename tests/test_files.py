@@ -1,11 +1,15 @@
 """The trainer's files when a process dies, when people type them, and when they are damaged."""
 
+import json
 import re
 
+import numpy as np
 import pytest
+from gymnasium import spaces
 from harness import linux_only, refused, run_python, run_script
 from ppo_core import linear
 from ppo_core.train._config import read_file, read_value
+from ppo_core.train._spaces import Spaces
 
 
 @linux_only
@@ -49,6 +53,26 @@ def test_a_kill_during_a_save_leaves_a_whole_checkpoint(tmp_path):
     """
     assert re.fullmatch(r"(old -9\n){4,}(new -9\n)+new 0", run_script(script))
     assert any(0 < file.stat().st_size < (tmp_path / "agent").stat().st_size for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        spaces.Box(-1, 1, ()),
+        spaces.Box(-np.inf, np.inf, (2, 3)),
+        spaces.Discrete(4, start=-2),
+        spaces.MultiDiscrete([[2, 3]], np.uint8),
+        spaces.MultiBinary([2, 2]),
+    ],
+    ids=str,
+)
+def test_a_saved_action_space_is_read_back_unless_its_parts_disagree(actions):
+    both = Spaces.of(spaces.Discrete(2), actions)
+    saved = json.loads(json.dumps(both.to_json()))
+    assert Spaces.from_json(saved) == both
+    for change in {"shape": [7]}, {"dtype": "O"}:
+        with refused():
+            Spaces.from_json(saved | {"actions": saved["actions"] | change})
 
 
 def read(tmp_path, text):
