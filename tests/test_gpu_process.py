@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,7 +43,8 @@ def test_choosing_an_adapter():
     adapters, current = ppo_core.gpu.adapters(), ppo_core.info()["gpu"]
     assert [adapter["index"] for adapter in adapters] == list(range(len(adapters)))
     assert sorted(adapters, key=lambda adapter: adapter["software"]) == adapters
-    for key in (current, current["index"], np.int64(current["index"]), current["name"][1:].upper()):
+    parts = [current["name"][1:].upper(), *re.findall(r"[1-9]\d\d+", current["name"])]
+    for key in (current, current["index"], np.int64(current["index"]), *parts):
         assert ppo_core.gpu.array([1], adapter=key).adapter["name"] == current["name"]
     for key in (len(adapters), -1, "", "no such card"):
         with refused("adapter", current["name"]):
@@ -168,6 +170,26 @@ def test_a_lost_device(first):
     run(script)
 
 
+def test_a_loss_that_another_thread_met_first():
+    script = """
+        def meet():
+            with refused("was lost", error=DeviceError):
+                pending.numpy()
+            outcomes.append(works(gpu.array([1.0])))
+
+        pending, outcomes = ppo_core.whiten(gpu.array([1.0])), []
+        _native._gpu_lose()
+        thread = threading.Thread(target=meet)
+        thread.start()
+        thread.join()
+        with refused("was lost", error=DeviceError):
+            gpu.synchronize()
+        gpu.synchronize()
+        assert outcomes == [True]
+    """
+    run(script)
+
+
 @linux_only
 def test_arrays_do_not_survive_fork():
     script = """
@@ -226,8 +248,9 @@ def test_without_subgroups():
 def test_bench_checks_and_times_every_kernel(tmp_path):
     path = tmp_path / "figures.json"
     table = run_python("-m", "ppo_core", "bench", "--size", "12", "--no-torch", "--json", str(path))
+    blocks = [name for name in ppo_core.nn.__all__ if name.islower()]
     rows = json.loads(path.read_text())["rows"]
-    assert {row["kernel"] for row in rows} == set(KERNELS)
+    assert {row["kernel"] for row in rows} == {*KERNELS, *(f"nn.{name}" for name in blocks)}
     assert all(row["error"] < 1e-5 and row["resident"] > 0 and f"\n{row['kernel']} " in table for row in rows)
     assert ("software" in table) == ppo_core.info()["gpu"]["software"]
 
@@ -246,3 +269,16 @@ def test_bench_fails_on_a_wrong_result_or_option(monkeypatch, capsys):
     ]:
         assert _cli.main(["bench", *arguments]) == 1
         assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kernel", "careless", "complaint"),
+    [
+        ("clipped_surrogate", lambda ratios, _: ratios, "NaN goes unnoticed, an overflow goes unnoticed"),
+        ("whiten", lambda x: ppo_core.gpu.array(np.zeros(3, np.float32)), "a large offset"),
+    ],
+)
+def test_bench_fails_where_a_shader_compiler_cuts_corners(monkeypatch, capsys, kernel, careless, complaint):
+    monkeypatch.setattr(measure.ppo_core, kernel, careless)
+    assert _cli.main(["bench", "kl_estimate", "--size", "10", "--no-torch"]) == 1
+    assert complaint in capsys.readouterr().err

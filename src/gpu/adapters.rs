@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
+use super::context::Busy;
 use super::{Context, lock};
 use crate::{Adapter, Error, Result};
 
@@ -40,6 +41,7 @@ pub(super) fn refuse_if_forked() -> Result<()> {
 fn entries() -> Result<&'static [Entry]> {
     refuse_if_forked()?;
     OWNER.store(std::process::id(), Relaxed);
+    let _busy = Busy::new()?;
     Ok(ENTRIES.get_or_init(|| without_a_display(enumerate)))
 }
 
@@ -106,9 +108,10 @@ fn find(argument: &str, wanted: Option<&str>) -> Result<&'static Entry> {
     let Some(wanted) = wanted else { return Ok(best) };
     let part = wanted.trim().to_lowercase();
     let found = match part.parse::<i128>() {
-        Ok(index) => entries.iter().find(|entry| entry.about.index as i128 == index),
-        Err(_) if part.is_empty() => None,
-        Err(_) => entries.iter().find(|entry| entry.about.name.to_lowercase().contains(&part)),
+        // A larger number is a card's model.
+        Ok(index) if index < 100 => entries.iter().find(|entry| entry.about.index as i128 == index),
+        _ if part.is_empty() => None,
+        _ => entries.iter().find(|entry| entry.about.name.to_lowercase().contains(&part)),
     };
     found.ok_or_else(|| {
         let all: Vec<_> = entries.iter().map(|entry| entry.about.label()).collect();
@@ -122,7 +125,7 @@ fn find(argument: &str, wanted: Option<&str>) -> Result<&'static Entry> {
 impl Entry {
     /// A device that was lost is replaced.
     fn open(&self) -> Result<&'static Context> {
-        let mut context = lock(&self.context);
+        let (_busy, mut context) = (Busy::new()?, lock(&self.context));
         match *context {
             Some(open) if open.usable().is_ok() => return Ok(open),
             Some(lost) => lost.release(),

@@ -1,7 +1,7 @@
 //! An open device, and what becomes of its errors.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,8 @@ const SMALLEST_BINDING: u64 = 1 << 20;
 
 /// The threads that may be inside the driver.
 static BUSY: AtomicUsize = AtomicUsize::new(0);
+/// No more may go in.
+static EXITING: AtomicBool = AtomicBool::new(false);
 
 pub(crate) struct Context {
     pub adapter: Adapter,
@@ -47,6 +49,17 @@ pub(super) fn count(counter: &AtomicUsize) {
 
 /// Keeps the process from ending while it lives: see [`Context::quiesce`].
 pub(super) struct Busy(());
+
+impl Busy {
+    pub fn new() -> Result<Self> {
+        BUSY.fetch_add(1, Ordering::SeqCst);
+        let busy = Self(());
+        match EXITING.load(Ordering::SeqCst) {
+            true => Err(Error::Device("the GPU cannot be used while the process exits".into())),
+            false => Ok(busy),
+        }
+    }
+}
 
 impl Drop for Busy {
     fn drop(&mut self) {
@@ -106,9 +119,7 @@ impl Context {
     }
 
     pub(super) fn enter(&self) -> Result<Busy> {
-        self.usable()?;
-        BUSY.fetch_add(1, Ordering::Acquire);
-        Ok(Busy(()))
+        self.usable().and_then(|()| Busy::new())
     }
 
     /// Gives the device up.
@@ -160,12 +171,15 @@ impl Context {
 
     /// Lets other threads' calls and all submitted work end, before the driver is unloaded under them.
     pub fn quiesce() {
-        let Ok(contexts) = adapters::opened() else { return };
+        if adapters::forked() {
+            return;
+        }
+        EXITING.store(true, Ordering::SeqCst);
         let deadline = Instant::now() + Duration::from_secs(30);
-        while BUSY.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
+        while BUSY.load(Ordering::SeqCst) > 0 && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
-        for context in contexts.into_iter().filter(|context| context.usable().is_ok()) {
+        for context in adapters::opened().into_iter().flatten().filter(|context| context.usable().is_ok()) {
             let _ = context.wait(None);
         }
     }

@@ -21,6 +21,8 @@ use crate::{Error, Result};
 thread_local! {
     /// The device and function of the call on resident arrays that this thread is in.
     static RESIDENT: Cell<Option<(&'static Context, &'static str)>> = const { Cell::new(None) };
+    /// The device of this thread's latest such call, until the thread synchronises.
+    pub(super) static LATEST: Cell<Option<&'static Context>> = const { Cell::new(None) };
 }
 
 /// The work of one call. Dropping it files it for its [`Verdict`].
@@ -50,6 +52,7 @@ impl Job {
                 RESIDENT.set(self.0);
             }
         }
+        LATEST.set(Some(context));
         let _restore = Restore(RESIDENT.replace(Some((context, function))));
         call()
     }

@@ -106,9 +106,10 @@ impl Resident {
 
     /// Waits for all devices, and reports a bad value that this thread's calls met.
     pub(crate) fn synchronize() -> Result<()> {
-        // A device that is known to be lost has been reported, and has no work left.
-        let usable = adapters::opened()?.into_iter().filter(|context| context.usable().is_ok());
-        usable.into_iter().try_for_each(|context| context.read(&mut []))?;
+        // Another thread may have met the loss of a device first, and replaced it.
+        super::job::LATEST.take().map(Context::usable).transpose()?;
+        let mut usable = adapters::opened()?.into_iter().filter(|context| context.usable().is_ok());
+        usable.try_for_each(|context| context.read(&mut []))?;
         verdict::report(None)
     }
 }

@@ -1,6 +1,5 @@
 """The torch formulas of `ppo-core bench` compute what the kernels do."""
 
-import ppo_core
 import pytest
 import torch
 from ppo_core._bench import formulas, measure
@@ -10,6 +9,8 @@ from ppo_core._bench.workloads import WORKLOADS
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.kernel)
 def test_a_formula(workload):
     call = workload.call(workload.shape(1 << 14))
-    expected = measure._fields(getattr(ppo_core, workload.kernel)(**call))
-    results = getattr(formulas, workload.kernel)(**measure._each_array(torch.from_numpy, call))
+    expected = measure._fields(workload.function(**call))
+    results = getattr(formulas, workload.kernel.removeprefix("nn."))(
+        **measure._each_array(torch.from_numpy, call)
+    )
     assert measure._error({name: x.numpy() for name, x in results.items()}, expected) < measure.TOLERANCE

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from .. import DeviceError, gpu, info
-from .measure import SMALLEST, TOLERANCE, Row, Torch, copy_bandwidth, measure
+from .measure import SMALLEST, TOLERANCE, Row, Torch, copy_bandwidth, measure, shortcuts
 from .workloads import WORKLOADS
 
-_COLUMNS = "{:<24} {:>14} {:>7} {:>9} {:>5} {:>9} {:>9} {:>11} {:>9} {:>9}"
+_COLUMNS = "{:<25} {:>14} {:>7} {:>9} {:>5} {:>9} {:>9} {:>11} {:>9} {:>9}"
 _HEADINGS = (
     "kernel",
     "shape",
@@ -99,7 +99,9 @@ def run(options: argparse.Namespace) -> int:
         Path(options.json).write_text(json.dumps(report, indent=1) + "\n")
     if wrong := [row.kernel for row in rows if not row.error <= TOLERANCE]:
         print(f"ppo-core: this GPU gives wrong results for {', '.join(wrong)}", file=sys.stderr)
-    return 1 if wrong else 0
+    if faults := shortcuts():
+        print(f"ppo-core: on this GPU {', '.join(faults)}", file=sys.stderr)
+    return 1 if wrong or faults else 0
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

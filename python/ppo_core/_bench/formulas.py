@@ -1,6 +1,6 @@
 """The workloads in torch, written for speed: gradients in closed form, and no validation.
 
-Each returns its results under the kernel's field names, a lone array under "".
+Each returns its results under the kernel's field names, a lone array under "", and a tuple's by position.
 """
 
 import math
@@ -165,3 +165,46 @@ def categorical_policy_loss(logits: Tensor, actions: Tensor, old_logp: Tensor, a
     by_logp, results = _head(scores["logp"], old_logp, advantages)
     grad = token_logprobs_grad(logits, actions, by_logp[:, 0])[""]
     return results | {"grad": grad, "entropy": scores["entropy"].mean()}
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Results:
+    return {"": torch.nn.functional.linear(x, weight, bias)}
+
+
+def linear_grad_input(grad: Tensor, weight: Tensor) -> Results:
+    return {"": grad @ weight}
+
+
+def linear_grad_parameters(grad: Tensor, x: Tensor) -> Results:
+    return {"0": grad.T @ x, "1": grad.sum(0)}
+
+
+def activation(x: Tensor, kind: str) -> Results:
+    return {"": getattr(torch, kind)(x)}
+
+
+def activation_grad(grad: Tensor, y: Tensor, kind: str) -> Results:
+    """For tanh."""
+    return {"": grad * (1 - y * y)}
+
+
+def scale(x: Tensor, factor: float) -> Results:
+    return {"": x * factor}
+
+
+def gather(x: Tensor, rows: Tensor) -> Results:
+    return {"": x[rows]}
+
+
+def clip_grad_norm(grads: list[Tensor], max_norm: float) -> Results:
+    """For one array."""
+    norm = (grads[0] * grads[0]).sum().sqrt()
+    return {"norm": norm, "grads0": grads[0] * (max_norm / (norm + 1e-6)).clamp(max=1)}
+
+
+def adam(
+    parameters: Tensor, grad: Tensor, first: Tensor, second: Tensor, step: int, learning_rate: float
+) -> Results:
+    first, second = 0.9 * first + 0.1 * grad, 0.999 * second + 0.001 * grad * grad
+    direction = first / (1 - 0.9**step) / ((second / (1 - 0.999**step)).sqrt() + 1e-5)
+    return {"0": parameters - learning_rate * direction, "1": first, "2": second}

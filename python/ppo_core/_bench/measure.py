@@ -93,20 +93,45 @@ def copy_bandwidth(size: int) -> float:
     return 8 * size / min(times)
 
 
-def _each_array(change: Callable[[Any], Any], call: Call) -> Call:
-    return {name: change(value) if isinstance(value, np.ndarray) else value for name, value in call.items()}
+def shortcuts() -> list[str]:
+    """What goes wrong if the driver's shader compiler assumes finite numbers, or reorders sums."""
 
+    def is_refused(ratio: float, advantage: float) -> bool:
+        try:
+            ppo_core.clipped_surrogate(gpu.array([ratio]), [advantage])
+            gpu.synchronize()
+        except ValueError:
+            return True
+        return False
 
-def _fields(result: Any) -> dict[str, Any]:
-    if isinstance(result, tuple):
-        fields = result._asdict()  # type: ignore[attr-defined]
-    elif dataclasses.is_dataclass(result):
-        fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
-    else:
-        fields = {"": result}
-    return {
-        name: x.numpy() if isinstance(x, gpu.GpuArray) else x for name, x in fields.items() if x is not None
+    x = np.array([0.0, 1.0, 3.0])
+    whitened = _fields(ppo_core.whiten(gpu.array((x + 1e7).astype(np.float32))))
+    checks = {
+        "NaN goes unnoticed": is_refused(math.nan, 1.0),
+        "an overflow goes unnoticed": is_refused(1e30, -1e30),
+        "a large offset costs precision": _error(whitened, {"": (x - x.mean()) / x.std(ddof=1)}) <= TOLERANCE,
     }
+    return [fault for fault, passed in checks.items() if not passed]
+
+
+def _each_array(change: Callable[[Any], Any], call: Call) -> Call:
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(changed, value))
+        return change(value) if isinstance(value, np.ndarray) else value
+
+    return {name: changed(value) for name, value in call.items()}
+
+
+def _fields(result: Any, name: str = "") -> dict[str, Any]:
+    """Every array and scalar in a result or a call, on the host."""
+    if dataclasses.is_dataclass(result):
+        result = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    elif isinstance(result, tuple | list):
+        result = dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    if isinstance(result, dict):
+        return {key: x for own, part in result.items() for key, x in _fields(part, f"{name}{own}").items()}
+    return {} if result is None else {name: result.numpy() if isinstance(result, gpu.GpuArray) else result}
 
 
 def _error(results: dict[str, Any], expected: dict[str, Any]) -> float:
@@ -126,11 +151,11 @@ def _times(kernel: Callable[..., Any], call: Call, resident: Call) -> tuple[floa
 
 
 def measure(workload: Workload, size: int, torch: Torch | None) -> Row:
-    kernel, shape = getattr(ppo_core, workload.kernel), workload.shape(size)
+    kernel, shape = workload.function, workload.shape(size)
     call = workload.call(shape)
     resident, expected = _each_array(gpu.array, call), _fields(kernel(**call))
     error = _error(_fields(kernel(**resident)), expected)
-    moved = sum(x.nbytes for x in (*call.values(), *expected.values()) if isinstance(x, np.ndarray))
+    moved = sum(x.nbytes for x in (*_fields(call).values(), *expected.values()) if isinstance(x, np.ndarray))
     row = Row(workload.kernel, shape, error, moved, *_times(kernel, call, resident))
     if torch:
         try:
@@ -150,7 +175,7 @@ def _time_torch(torch: Torch, row: Row, call: Call, expected: dict[str, Any]) ->
             raise ArithmeticError(f"its result differs from the CPU's by {error:.1e}")
         return seconds(lambda: function(**tensors), torch.synchronize)
 
-    formula = getattr(importlib.import_module(".formulas", __package__), row.kernel)
+    formula = getattr(importlib.import_module(".formulas", __package__), row.kernel.removeprefix("nn."))
     row.eager = timed(formula)
     row.compiled = timed(torch.module.compile(formula, dynamic=False))
 
@@ -167,4 +192,4 @@ def _find_crossings(workload: Workload, size: int, row: Row) -> None:
         if size < SMALLEST or not any(winning):
             return
         call = workload.call(workload.shape(size))
-        times = _times(getattr(ppo_core, workload.kernel), call, _each_array(gpu.array, call))
+        times = _times(workload.function, call, _each_array(gpu.array, call))

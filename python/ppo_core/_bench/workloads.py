@@ -1,10 +1,13 @@
 """A typical call of each kernel, at any size that is a power of two."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+import ppo_core
 
 Call = dict[str, Any]
 _Floats = NDArray[np.float32]
@@ -16,6 +19,11 @@ class Workload(NamedTuple):
     shape: Callable[[int], _Shape]
     """That of its large arrays, from their number of elements."""
     call: Callable[[_Shape], Call]
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = operator.attrgetter(self.kernel)(ppo_core)
+        return function
 
 
 _rng = np.random.default_rng(0)
@@ -92,6 +100,20 @@ def _logits(shape: _Shape) -> Call:
     return {"logits": _noise(shape, 5), "tokens": _rng.integers(shape[1], size=shape[0])}
 
 
+def _layer(outputs: int) -> Callable[[_Shape], Call]:
+    return lambda shape: {
+        "x": _noise(shape),
+        "weight": _noise((outputs, shape[1])),
+        "bias": _noise((outputs,)),
+    }
+
+
+def _adam(shape: _Shape) -> Call:
+    arrays = {name: _noise(shape) for name in ("parameters", "grad", "first")}
+    return arrays | {"second": _noise(shape) + np.float32(2), "step": 10, "learning_rate": 0.5}
+
+
+_LAYER = _rows_of(256)
 _ROLLOUT, _TOKENS, _SAMPLES, _VOCABULARY = _steps_of(128), _rows_of(4096), _rows_of(16), _rows_of(131072)
 
 WORKLOADS = [
@@ -138,4 +160,23 @@ WORKLOADS = [
     Workload(
         "token_logprobs_grad", _VOCABULARY, lambda shape: _logits(shape) | {"grad_logp": _noise(shape[:1])}
     ),
+    Workload("nn.linear", _LAYER, _layer(256)),
+    Workload("nn.linear", _rows_of(64), _layer(64)),
+    Workload("nn.linear", _SAMPLES, _layer(1)),
+    Workload(
+        "nn.linear_grad_input",
+        _LAYER,
+        lambda shape: {"grad": _noise(shape), "weight": _noise((shape[1], 256))},
+    ),
+    Workload("nn.linear_grad_parameters", _LAYER, lambda shape: {"grad": _noise(shape), "x": _noise(shape)}),
+    Workload("nn.activation", _LAYER, lambda shape: {"x": _noise(shape, 3), "kind": "tanh"}),
+    Workload(
+        "nn.activation_grad",
+        _LAYER,
+        lambda shape: {"grad": _noise(shape), "y": _noise(shape), "kind": "tanh"},
+    ),
+    Workload("nn.scale", _LAYER, lambda shape: {"x": _noise(shape), "factor": 0.3}),
+    Workload("nn.gather", _LAYER, lambda shape: {"x": _noise(shape), "rows": _rng.permutation(shape[0])}),
+    Workload("nn.clip_grad_norm", _LAYER, lambda shape: {"grads": [_noise(shape)], "max_norm": 0.5}),
+    Workload("nn.adam", _LAYER, _adam),
 ]
