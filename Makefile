@@ -13,6 +13,8 @@ export PYO3_PYTHON := $(abspath $(VENV))/bin/python
 PY := $(VENV)/bin/python
 # The extension is abi3 and is built in place, so the peers' environment uses the same build.
 PEERS_PY := PYTHONPATH=python $(PEERS_VENV)/bin/python
+# What mypy infers for a tuple of mixed arrays depends on the order of a set.
+MYPY := PYTHONHASHSEED=0 $(PY) -m mypy
 # With zig beside it, a linker that can aim at an old glibc.
 MATURIN := PATH="$(abspath $(DIST_VENV))/bin:$(PATH)" PYO3_PYTHON="$(abspath $(DIST_VENV))/bin/python" maturin
 EXTENSION := python/ppo_core/_native.abi3.so
@@ -50,9 +52,9 @@ lint: build | toolchain ## check formatting, lints, types and stubs
 	RUSTDOCFLAGS='-D warnings' cargo doc --no-deps
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
-	$(PY) -m mypy
-	$(PY) -m mypy examples
-	$(PY) -m mypy.stubtest ppo_core._native
+	$(MYPY)
+	$(MYPY) examples
+	$(MYPY).stubtest ppo_core._native
 
 dist: $(DIST_VENV)/.installed | toolchain ## build the manylinux wheel, the sdist and the crate into dist/
 	rm -rf dist

@@ -69,8 +69,7 @@ class ActorCollector:
             self.rollout = Rollout.allocate(self.spaces, steps, envs, job.normalizer is not None)
         for share, (spaces, part) in zip(self.shares, replies, strict=True):
             self.spaces.refuse_other(spaces, f"environment {share.envs.start}")
-            for whole, array in zip(self.rollout.columns(share.envs), part.rollout, strict=True):
-                whole[:] = array
+            self.rollout.put(share.envs, part.rollout)
         collected = join(self.rollout, [(part.masked, part.seen) for _, part in replies])
         return collected._replace(restarted=[self.shares[worker].envs for worker in replaced])
 

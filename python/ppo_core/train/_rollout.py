@@ -65,7 +65,11 @@ class Rollout(NamedTuple):
         return cls(*arrays)
 
     def columns(self, envs: slice) -> Rollout:
-        return Rollout._make(array[:, envs] for array in self)
+        return Rollout._make(getattr(self, name)[:, envs] for name in self._fields)
+
+    def put(self, envs: slice, part: Rollout) -> None:
+        for name in self._fields:
+            getattr(self, name)[:, envs] = getattr(part, name)
 
     def carry_over(self) -> None:
         """Start again from the last observation."""
