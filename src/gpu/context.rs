@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::memory::Pool;
-use super::shader::Pipelines;
+use super::pipeline::Pipelines;
 use super::stream::Stream;
 use super::verdict::Docket;
 use super::{adapters, lock};

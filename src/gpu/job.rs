@@ -1,6 +1,5 @@
 //! Recording one call's dispatches, within the adapter's limits.
 
-use std::cell::Cell;
 use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -10,20 +9,11 @@ use smallvec::SmallVec;
 
 use super::context::{Busy, count};
 use super::kernel::Window;
-use super::loan::Loan;
-use super::shader::Pipeline;
+use super::pipeline::Pipeline;
 use super::stream::{ARGUMENT_BYTES, Command};
 use super::verdict::{Case, Verdict};
 use super::{Buffer, Context, Cover, Kernel, Kind, lock};
-use crate::fault::Alarm;
 use crate::{Error, Result};
-
-thread_local! {
-    /// The device and function of the call on resident arrays that this thread is in.
-    static RESIDENT: Cell<Option<(&'static Context, &'static str)>> = const { Cell::new(None) };
-    /// The device of this thread's latest such call, until the thread synchronises.
-    pub(super) static LATEST: Cell<Option<&'static Context>> = const { Cell::new(None) };
-}
 
 /// The work of one call. Dropping it files it for its [`Verdict`].
 pub(crate) struct Job {
@@ -39,40 +29,6 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// Runs `call`, whose jobs leave their results on `context` and do not wait. The next readback
-    /// reports a bad value in the name of `function`.
-    pub fn stay_resident<R>(
-        context: &'static Context,
-        function: &'static str,
-        call: impl FnOnce() -> R,
-    ) -> R {
-        struct Restore(Option<(&'static Context, &'static str)>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                RESIDENT.set(self.0);
-            }
-        }
-        LATEST.set(Some(context));
-        let _restore = Restore(RESIDENT.replace(Some((context, function))));
-        call()
-    }
-
-    /// Lets `record` use a new job. Outside [`Self::stay_resident`] it waits, and raises `alarm` if a
-    /// shader met a bad value.
-    pub fn run<R>(alarm: &Alarm, record: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
-        if let Some(loan) = Loan::current() {
-            return record(&loan.job);
-        }
-        if let Some((context, function)) = RESIDENT.get() {
-            let result = record(&Self::open(context, Some(function))?)?;
-            return context.flush(true).map(|()| result);
-        }
-        let job = Self::open(Context::get()?, None)?;
-        let result = record(&job)?;
-        alarm.raise_if(job.finish(&mut [])?);
-        Ok(result)
-    }
-
     pub fn open(context: &'static Context, resident: Option<&'static str>) -> Result<Self> {
         let _busy = context.enter()?;
         let ticket = loop {
@@ -195,10 +151,9 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.context.docket.file(Case {
             ticket: self.ticket,
-            function: self.resident.unwrap_or_default(),
+            resident: self.resident,
             verdict: self.verdict.clone(),
             sources: std::mem::take(&mut lock(&self.sources)),
-            reported: self.resident.is_some(),
         });
     }
 }

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use super::shader::{Access, Fallback, Part, Shader, Text};
 use super::{Buffer, Job, Kind};
-use crate::Result;
 use crate::rows::{Rows, Spread};
+use crate::{Array, Result};
 
 /// [`Rows`] on the device.
 pub(crate) struct Layout<'a> {
@@ -113,6 +113,11 @@ impl<'a> Kernel<'a> {
         self.scalar(Part::Float(Text(name)), (value as f32).to_bits())
     }
 
+    /// A float that is an upper bound. One that is absent, or beyond `f32`, is the largest finite one.
+    pub fn bound(self, name: &'static str, most: Option<f64>) -> Self {
+        self.float(name, most.unwrap_or(f64::MAX).min(f32::MAX.into()))
+    }
+
     pub fn uint(self, name: &'static str, value: usize) -> Self {
         self.scalar(Part::Uint(Text(name)), value as u32)
     }
@@ -189,6 +194,11 @@ impl<'a> Kernel<'a> {
     /// An input that is the same everywhere.
     pub fn constant(self, name: &'static str, value: f64) -> Self {
         self.scalar(Part::Absent(Text(name), Fallback::Scalar), (value as f32).to_bits())
+    }
+
+    /// An argument with a float for each item.
+    pub fn input(self, job: &Job, name: &'static str, array: &Array) -> Result<Self> {
+        Ok(self.read(name, &job.floats(name, array)?, Reach::Items))
     }
 
     /// An input that the shader reads with `name_at(i, row)`.

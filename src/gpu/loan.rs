@@ -1,16 +1,12 @@
 //! One job that many operations record on, so that together they have one verdict and one readback.
 
-use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 
+use super::mode::Mode;
 use super::{Buffer, Context, Job, Kind, lock};
 use crate::Result;
-
-thread_local! {
-    static CURRENT: RefCell<Option<Arc<Loan>>> = const { RefCell::new(None) };
-}
 
 pub(crate) struct Loan {
     pub job: Job,
@@ -25,27 +21,14 @@ impl Loan {
         Ok(Arc::new(Self { job: Job::open(context, None)?, total, tables }))
     }
 
-    /// The one that this thread's operations record on.
-    pub(super) fn current() -> Option<Arc<Self>> {
-        CURRENT.with_borrow(Clone::clone)
-    }
-
     /// Runs an operation on resident arrays without waiting. If it is a loss, the result is its sums.
     pub fn lend<R>(self: &Arc<Self>, operation: impl FnOnce() -> Result<R>) -> Result<Option<Buffer>> {
-        struct Restore(Option<Arc<Loan>>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CURRENT.set(self.0.take());
-            }
-        }
-        let _restore = Restore(CURRENT.replace(Some(self.clone())));
-        operation().map(|_| lock(&self.total).take())
+        Mode::Lent(self.clone()).during(operation).map(|_| lock(&self.total).take())
     }
 
-    /// Keeps a loss's sums for [`Self::lend`]. The result stands for the function in an error.
-    pub(super) fn keep(&self, sums: &Buffer) -> &'static str {
+    /// Keeps a loss's sums for [`Self::lend`].
+    pub(super) fn keep(&self, sums: &Buffer) {
         *lock(&self.total) = Some(sums.clone());
-        "a loss"
     }
 
     pub(super) fn table(&self, name: &str, positions: Vec<u32>) -> Result<Buffer> {

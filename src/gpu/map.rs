@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Buffer, Cover, GROUP, Job, Kernel, Kind, Reach};
+use crate::Result;
 use crate::cpu::parts;
-use crate::{Array, Result};
 
 pub(super) const APPLY_FORMULA: &str = "
 fn apply(i: u32, row: u32) {
@@ -28,22 +28,7 @@ impl Job {
         self.launch(&kernel, items.div_ceil(size), &|groups| kernel.cover(scaled(groups, size, items)))
     }
 
-    /// The kernel's `formula(i, row)` where `mask` is set, and 0 elsewhere. It binds `inputs` under their
-    /// names.
-    pub fn pointwise(
-        &self,
-        mut kernel: Kernel,
-        inputs: &[(&'static str, &Array)],
-        mask: Option<&Array>,
-    ) -> Result<Buffer> {
-        for (name, array) in inputs {
-            kernel = kernel.read(name, &self.floats(name, array)?, Reach::Items);
-        }
-        let mask = self.flags("mask", mask)?;
-        self.map_formula(kernel, mask.as_ref(), inputs[0].1.len())
-    }
-
-    /// As [`Self::pointwise`], for a kernel that has its inputs.
+    /// The kernel's `formula(i, row)` where `mask` is set, and 0 elsewhere.
     pub fn map_formula(&self, kernel: Kernel, mask: Option<&Buffer>, items: usize) -> Result<Buffer> {
         let result = self.buffer(Kind::Float, items)?;
         let kernel =

@@ -11,7 +11,10 @@ mod kernel;
 pub(crate) mod loan;
 mod map;
 mod memory;
+mod mode;
 mod moments;
+mod operands;
+mod pipeline;
 mod reduce;
 mod resident;
 mod scan;
@@ -31,6 +34,6 @@ pub use resident::Resident;
 const GROUP: usize = 256;
 
 /// Nothing that a lock of this engine guards is left half changed by a panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -39,11 +39,10 @@ impl Resident {
 
     /// Floats become `f32`. Integers that are all 0 or 1 become flags, which spares a mask any conversion.
     pub(crate) fn upload(context: &'static Context, name: &str, array: &Array) -> Result<Self> {
-        let is_flag = |flag: u8| flag != NOT_A_FLAG;
         let buffer = if array.dtype().is_float() {
             context.upload_floats(name, array)?
         } else if array.dtype() == Dtype::Bool
-            || fault::find(array, 0..array.len(), |_, x| !is_flag(x)).is_none()
+            || fault::find(array, 0..array.len(), |_, flag: u8| flag == NOT_A_FLAG).is_none()
         {
             context.upload_array(name, Kind::Flag, array, |flag: u8| flag)?
         } else {
@@ -107,7 +106,7 @@ impl Resident {
     /// Waits for all devices, and reports a bad value that this thread's calls met.
     pub(crate) fn synchronize() -> Result<()> {
         // Another thread may have met the loss of a device first, and replaced it.
-        super::job::LATEST.take().map(Context::usable).transpose()?;
+        super::mode::LATEST.take().map(Context::usable).transpose()?;
         let mut usable = adapters::opened()?.into_iter().filter(|context| context.usable().is_ok());
         usable.try_for_each(|context| context.read(&mut []))?;
         verdict::report(None)

@@ -1,4 +1,4 @@
-//! From the description of a kernel to its WGSL and its pipeline.
+//! From the description of a kernel to its WGSL.
 //!
 //! An array with an element for each item is *streamed*. A driver calls `fetch(i)`, which loads the
 //! next `LANES` elements of every such input at once, so no load waits for another or for a mask.
@@ -6,14 +6,9 @@
 //! outputs. Turning, unlike indexing, keeps them in registers.
 
 use std::fmt::Write;
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::hash::{Hash, Hasher};
 
-use foldhash::HashMap;
-
-use super::{Context, Kind, lock};
-use crate::{Error, Result};
+use super::Kind;
 
 /// A literal, compared by its address: sources are long.
 #[derive(Clone, Copy)]
@@ -203,13 +198,13 @@ impl Shader {
         if self.quads && streams { 4 } else { 1 }
     }
 
-    fn accesses(&self) -> impl Iterator<Item = Access> {
+    pub fn accesses(&self) -> impl Iterator<Item = Access> {
         self.parts
             .iter()
             .filter_map(|part| if let Part::Array { access, .. } = part { Some(*access) } else { None })
     }
 
-    fn text(&self, subgroups: bool) -> String {
+    pub fn text(&self, subgroups: bool) -> String {
         let (lanes, mut all, mut sources, mut slot) = (self.lanes(), Sections::default(), String::new(), 1);
         for part in &self.parts {
             match *part {
@@ -239,89 +234,4 @@ impl Shader {
              {prelude}{rows}{team}{sources}"
         )
     }
-}
-
-pub(super) struct Pipeline {
-    pub id: u64,
-    pub compute: wgpu::ComputePipeline,
-    pub bindings: wgpu::BindGroupLayout,
-}
-
-#[derive(Default)]
-pub(super) struct Pipelines(Mutex<HashMap<Shader, Arc<Pipeline>>>);
-
-impl Pipelines {
-    pub fn clear(&self) {
-        lock(&self.0).clear();
-    }
-}
-
-impl Context {
-    /// Built on first use.
-    pub(super) fn pipeline(&self, shader: &Shader) -> Result<Arc<Pipeline>> {
-        if let Some(pipeline) = lock(&self.pipelines.0).get(shader) {
-            return Ok(pipeline.clone());
-        }
-        let (needed, most) =
-            (shader.accesses().count() + 1, self.limits.max_storage_buffers_per_shader_stage);
-        if needed > most as usize {
-            return Err(Error::Device(format!(
-                "this call binds {needed} arrays, but this GPU binds at most {most}"
-            )));
-        }
-        let text = shader.text(self.subgroups);
-        keep_for_tests(&text)?;
-        let pipeline = self.try_create(|| Arc::new(self.compile(shader, text))).map_err(|error| {
-            Error::Device(format!("the GPU {} cannot compile a shader: {error}", self.adapter.name))
-        })?;
-        lock(&self.pipelines.0).insert(shader.clone(), pipeline.clone());
-        Ok(pipeline)
-    }
-
-    fn compile(&self, shader: &Shader, text: String) -> Pipeline {
-        use wgpu::BufferBindingType::{Storage, Uniform};
-        static COMPILED: AtomicU64 = AtomicU64::new(0);
-        let arrays = shader.accesses().map(|access| Storage { read_only: access == Access::Read });
-        let types = [Uniform, Storage { read_only: false }].into_iter().chain(arrays);
-        let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: ty == Uniform, min_binding_size: None },
-            count: None,
-        };
-        let (device, entries) = (&self.device, (0..).zip(types).map(entry).collect::<Vec<_>>());
-        let bindings = device
-            .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
-        let layout =
-            wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
-        let module =
-            wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(text.into()) };
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..Default::default() };
-        // SAFETY: every loop of every shader counts toward a bound. The counter that wgpu would add to
-        // each keeps drivers from unrolling it.
-        let module = unsafe { device.create_shader_module_trusted(module, checks) };
-        let compute = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: Some(&device.create_pipeline_layout(&layout)),
-            module: &module,
-            entry_point: Some("main"),
-            // Every driver writes its workgroup memory before it reads it.
-            compilation_options: wgpu::PipelineCompilationOptions {
-                zero_initialize_workgroup_memory: false,
-                ..Default::default()
-            },
-            cache: None,
-        });
-        Pipeline { id: COMPILED.fetch_add(1, Relaxed), compute, bindings }
-    }
-}
-
-/// Writes a shader into the folder `PPO_CORE_GPU_SHADERS`, from which `tests/shaders.rs` translates it.
-fn keep_for_tests(text: &str) -> Result<()> {
-    const NAME: &str = "PPO_CORE_GPU_SHADERS";
-    let Some(folder) = std::env::var_os(NAME) else { return Ok(()) };
-    let name = format!("{:016x}.wgsl", foldhash::quality::FixedState::default().hash_one(text));
-    std::fs::write(std::path::Path::new(&folder).join(name), text).map_err(|error| {
-        Error::Value(format!("{NAME} is {folder:?}, where no shader can be written: {error}"))
-    })
 }

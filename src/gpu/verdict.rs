@@ -55,12 +55,12 @@ pub(super) fn report(verdict: Option<&Verdict>) -> Result<()> {
 /// A job whose commands have all been recorded.
 pub(super) struct Case {
     pub ticket: u32,
-    pub function: &'static str,
+    /// The function, if its results stay on the device. Its thread's next readback then reports it,
+    /// whichever array that reads.
+    pub resident: Option<&'static str>,
     pub verdict: Verdict,
     /// Those of the jobs that made its inputs.
     pub sources: SmallVec<[Verdict; 4]>,
-    /// Whether its thread's next readback is to report it, whichever array that reads.
-    pub reported: bool,
 }
 
 pub(super) struct Docket {
@@ -93,7 +93,7 @@ impl Docket {
     }
 
     pub fn file(&self, case: Case) {
-        let mailbox = case.reported.then(|| MAILBOX.with(Clone::clone));
+        let mailbox = case.resident.map(|_| MAILBOX.with(Clone::clone));
         lock(&self.cases).waiting.push_back((case, mailbox));
     }
 
@@ -109,11 +109,12 @@ impl Docket {
             && let Some((case, mailbox)) = cases.waiting.pop_front()
         {
             let failed = status[case.ticket as usize % SLOTS] == case.ticket;
+            let function = case.resident.unwrap_or_default();
             let inherited = case.sources.iter().find_map(Verdict::culprit);
             if let Some(mailbox) = mailbox.filter(|_| failed && inherited.is_none()) {
-                lock(&mailbox).get_or_insert(case.function);
+                lock(&mailbox).get_or_insert(function);
             }
-            case.verdict.0.get_or_init(|| inherited.or(failed.then_some(case.function)));
+            case.verdict.0.get_or_init(|| inherited.or(failed.then_some(function)));
             cases.tickets.push(case.ticket ^ if failed { OTHER_TICKET } else { 0 });
             cases.decided += 1;
         }

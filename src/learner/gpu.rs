@@ -1,7 +1,7 @@
 //! The learner's backend on the GPU. An update is one job, between one upload and one readback.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -10,8 +10,8 @@ use super::backend::{Account, Backend, Measures, Outcome, PolicyBatch, Rule, Val
 use crate::array::Dtype;
 use crate::error::{ensure, try_vec};
 use crate::gpu::loan::Loan;
-use crate::gpu::{Buffer, Context, Cover, Job, Kernel, Kind, Reach, Resident};
-use crate::nn::gpu::{self, CLIP, Ending, bound};
+use crate::gpu::{Buffer, Context, Cover, Job, Kernel, Kind, Reach, Resident, lock};
+use crate::nn::gpu::{self, CLIP, Ending};
 use crate::nn::{Activation, Adam, Blocks, Layer, Trained};
 use crate::{
     Array, CategoricalPolicyLoss, Device, Error, GaussianPolicyLoss, Output, Result, Samples, ValueLoss,
@@ -112,20 +112,16 @@ impl Gpu {
         Ok(Self { context: Context::get()?, open: Mutex::default() })
     }
 
-    fn state(&self) -> MutexGuard<'_, Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The update's job, for work that reads nothing that was uploaded.
     fn unready(&self) -> Result<Arc<Loan>> {
-        let mut open = self.state();
+        let mut open = lock(&self.open);
         let loan = open.loan.take().map_or_else(|| Loan::open(self.context), Ok)?;
         Ok(open.loan.insert(loan).clone())
     }
 
     /// The update's job, once all that waited has been uploaded.
     fn ready(&self) -> Result<Arc<Loan>> {
-        let (loan, mut open) = (self.unready()?, self.state());
+        let (loan, mut open) = (self.unready()?, lock(&self.open));
         if !open.waiting.is_empty() {
             let contents = std::mem::take(&mut open.contents);
             let (all, mut at) = (self.context.upload_slice("the rollout", Kind::Index, &contents)?, 0);
@@ -138,7 +134,7 @@ impl Gpu {
     }
 
     fn send(&self, kind: Kind, words: &[u32]) -> Result<Buffer> {
-        let (loan, mut open) = (self.unready()?, self.state());
+        let (loan, mut open) = (self.unready()?, lock(&self.open));
         if open.contents.len() + words.len() > TOGETHER {
             return self.context.upload_slice("the rollout", kind, words);
         }
@@ -320,9 +316,9 @@ impl Backend for Gpu {
             .uint("actor_active", rule.active[0].into())
             .uint("critic_active", rule.active[1].into())
             .uint("joint", rule.joint.into())
-            .float("actor_most", bound(rule.max_norm[0]))
-            .float("critic_most", bound(rule.max_norm[1]))
-            .float("kl_limit", bound(rule.kl_limit));
+            .bound("actor_most", rule.max_norm[0])
+            .bound("critic_most", rule.max_norm[1])
+            .bound("kl_limit", rule.kl_limit);
         self.ready()?.job.launch(&kernel, 1, &|_| Cover::default())
     }
 
@@ -353,7 +349,7 @@ impl Backend for Gpu {
 
     fn download(&self, networks: [(&Trained<Buffer>, &Ledger); 2]) -> Result<Outcome> {
         drop(self.ready()?);
-        let loan = self.state().loan.take().and_then(Arc::into_inner);
+        let loan = lock(&self.open).loan.take().and_then(Arc::into_inner);
         let loan = loan.ok_or_else(|| Error::Device("the update is still being recorded".into()))?;
         let [(actor, actor_ledger), (critic, critic_ledger)] = networks;
         let flat = || try_vec(0.0f32, actor.parameters.len() + critic.parameters.len());

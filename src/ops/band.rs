@@ -105,7 +105,7 @@ impl Bounds {
         kernel
             .source(include_str!("band.wgsl"))
             .float("low", self.low)
-            .float("high", self.high.min(f32::MAX.into()))
+            .bound("high", Some(self.high))
             .float("log_low", low)
             .float("log_high", high)
     }

@@ -21,11 +21,6 @@ const SQUARE: &str = "
 fn load(i: u32, row: u32) -> Acc { return Acc(vec4(checked(values(i) * values(i)), 0.0, 0.0, 0.0), vec4(0u)); }
 ";
 
-/// An optional upper bound as a shader's scalar.
-pub(crate) fn bound(most: Option<f64>) -> f64 {
-    most.unwrap_or(f64::MAX).min(f32::MAX.into())
-}
-
 pub(crate) fn scale(job: &Job, values: &Buffer, factor: f64) -> Result<Buffer> {
     let kernel = Kernel::new(&[SCALE]).read("values", values, Reach::Items).float("factor", factor);
     job.map_formula(kernel, None, values.len())
@@ -64,7 +59,7 @@ pub(crate) fn gather(
             .uint("count", source.len() / width)
             .uint("low", part.start)
             .uint("high", part.end)
-            .float("largest", bound(largest));
+            .bound("largest", largest);
         job.map(kernel.read("source", source, Reach::by(move |_| part.clone())), span.len() * width)?;
     }
     Ok(())

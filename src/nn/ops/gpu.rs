@@ -64,7 +64,7 @@ pub(super) fn run(op: &Op, job: &Job, outputs: Vec<Output>) -> Result<Later<f64>
                 let kernel = Kernel::new(&[CLIP, CLIPPED])
                     .read("grad", grad, Reach::Items)
                     .read("squares", &squares, Reach::Whole)
-                    .float("most", gpu::bound(Some(most)));
+                    .bound("most", Some(most));
                 job.map_formula(kernel, None, grad.len())
             };
             let clipped = inputs.iter().map(clip).collect::<Result<_>>()?;

@@ -13,13 +13,13 @@ pub(super) fn run(plan: &Plan, job: &Job, outputs: Outputs) -> Result<Later<Tall
         (Rows::Uniform { count: head.count, width: head.width }, job.flags("mask", samples.mask.as_ref())?);
     let inputs = Kernel::new(&[include_str!("standardize.wgsl")])
         .rows(&job.layout(&rows)?)
-        .read("mean", &job.floats("mean", plan.mean)?, Reach::Items)
+        .input(job, "mean", plan.mean)?
         .read(
             "log_std",
             &job.floats("log_std", plan.log_std)?,
             if plan.shared { Reach::Whole } else { Reach::Items },
         )
-        .read("actions", &job.floats("actions", &samples.actions)?, Reach::Items)
+        .input(job, "actions", &samples.actions)?
         .mask(mask.as_ref(), Reach::Rows)
         .switch("one_log_std", plan.shared);
     let kernel = inputs.clone().source(include_str!("scores.wgsl")).float("half_ln_two_pi", HALF_LN_TWO_PI);

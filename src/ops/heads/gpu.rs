@@ -5,7 +5,7 @@ use crate::gpu::{Buffer, Job, Kernel, Kind, Reach, SUM};
 use crate::later::Later;
 use crate::ops::band::RATIO;
 use crate::ops::tally::Tally;
-use crate::rows::{Rows, Spread};
+use crate::rows::Rows;
 use crate::{Output, Result};
 
 pub(in crate::ops) struct Weighed {
@@ -25,8 +25,8 @@ impl Head<'_> {
         let kernel = Kernel::new(&[RATIO, include_str!("heads.wgsl")])
             .read("scores", scores, Reach::Items)
             .mask(mask, Reach::Items)
-            .spread(job, "old_logp", Spread::PerItem(&self.samples.old_logp))?
-            .spread(job, "advantages", Spread::PerItem(&self.samples.advantages))?
+            .input(job, "old_logp", &self.samples.old_logp)?
+            .input(job, "advantages", &self.samples.advantages)?
             .write("logp", &logp, Reach::Items)
             .write("of_logp", &of_logp, Reach::Items)
             .write("of_entropy", &of_entropy, Reach::Items)

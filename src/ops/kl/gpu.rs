@@ -20,8 +20,12 @@ impl Kl {
 }
 
 pub(super) fn run(call: &KlEstimate, job: &Job, output: Output) -> Result<()> {
-    let kernel = call.kind.declare(Kernel::new(&[RATIO, FORMULA]));
-    let result =
-        job.pointwise(kernel, &[("logp", &call.logp), ("ref_logp", &call.ref_logp)], call.mask.as_ref())?;
+    let kernel = Kernel::new(&[RATIO, FORMULA]).input(job, "logp", &call.logp)?.input(
+        job,
+        "ref_logp",
+        &call.ref_logp,
+    )?;
+    let mask = job.flags("mask", call.mask.as_ref())?;
+    let result = job.map_formula(call.kind.declare(kernel), mask.as_ref(), call.logp.len())?;
     job.deliver(&result, output)
 }

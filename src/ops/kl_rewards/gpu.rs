@@ -17,8 +17,8 @@ pub(super) fn run(Plan { call, rows, rewards }: &Plan, job: &Job, output: Output
     let kernel = Kernel::new(&[RATIO, include_str!("kl_rewards.wgsl")])
         .rows(&job.layout(rows)?)
         .spread(job, "rewards", *rewards)?
-        .spread(job, "logp", Spread::PerItem(&call.logp))?
-        .spread(job, "ref_logp", Spread::PerItem(&call.ref_logp))?
+        .input(job, "logp", &call.logp)?
+        .input(job, "ref_logp", &call.ref_logp)?
         .read_any("last_live", last_live.as_ref(), Kind::Acc, Reach::Rows)
         .float("kl_coef", call.kl_coef);
     let result = job.map_formula(call.kind.declare(kernel), mask.as_ref(), rows.len())?;

@@ -39,7 +39,7 @@ pub(super) fn run(
         .switch("is_cispo", terms.objective == Objective::Cispo)
         .switch("is_sapo", terms.objective == Objective::Sapo)
         .switch("kl_ratio", terms.kl_ratio)
-        .float("dual_clip", terms.dual_clip.unwrap_or(f64::MAX).min(f32::MAX.into()))
+        .bound("dual_clip", terms.dual_clip)
         .float("tau_rising", terms.tau[0])
         .float("tau_falling", terms.tau[1])
         .float("kl_coef", terms.kl_coef)

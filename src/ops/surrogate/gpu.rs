@@ -6,8 +6,9 @@ use crate::ops::band::{Bounds, RATIO};
 use crate::{Output, Result};
 
 pub(super) fn run(call: &ClippedSurrogate, job: &Job, bounds: Bounds, output: Output) -> Result<()> {
-    let kernel = bounds.declare(Kernel::new(&[RATIO, include_str!("surrogate.wgsl")]));
-    let result =
-        job.pointwise(kernel, &[("ratios", &call.ratios), ("advantages", &call.advantages)], None)?;
+    let kernel = Kernel::new(&[RATIO, include_str!("surrogate.wgsl")])
+        .input(job, "ratios", &call.ratios)?
+        .input(job, "advantages", &call.advantages)?;
+    let result = job.map_formula(bounds.declare(kernel), None, call.ratios.len())?;
     job.deliver(&result, output)
 }

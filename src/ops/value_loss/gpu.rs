@@ -13,13 +13,13 @@ pub(super) fn run(plan: &Plan, job: &Job, grad: Output) -> Result<Later<Tally>> 
     let grads = job.buffer(Kind::Float, grad.len())?;
     let kernel = Kernel::new(&[include_str!("value_loss.wgsl")])
         .rows(&job.layout(&plan.rows)?)
-        .spread(job, "values", Spread::PerItem(&call.values))?
-        .spread(job, "returns", Spread::PerItem(&call.returns))?
+        .input(job, "values", &call.values)?
+        .input(job, "returns", &call.returns)?
         .spread(job, "old_values", Spread::or(call.old_values.as_ref(), 0.0))?
         .mask(mask.as_ref(), Reach::Items)
         .write("grad", &grads, Reach::Items)
         .switch("clamps", call.clip_mode == ClipMode::Clamp)
-        .float("clip", call.clip.unwrap_or_default().min(f32::MAX.into()));
+        .bound("clip", call.clip.or(Some(0.0)));
     let sums = job.map_reduce(scales.declare(kernel), SUM, grads.len())?;
     job.deliver(&grads, grad)?;
     Tally::of(job, &sums)

@@ -6,7 +6,6 @@ use crate::array::Pair;
 use crate::gpu::{Job, Kind, Reach};
 use crate::ops::band::RATIO;
 use crate::ops::gae;
-use crate::rows::Spread;
 
 pub(super) fn run(Plan { call, errors: plan, caps }: &Plan, job: &Job, outputs: Pair) -> Result<()> {
     let rows = plan.element_rows();
@@ -18,8 +17,8 @@ pub(super) fn run(Plan { call, errors: plan, caps }: &Plan, job: &Job, outputs: 
         .without(&["rewards", "finals", "bootstrap"])
         .source(RATIO)
         .source(include_str!("vtrace.wgsl"))
-        .spread(job, "logp", Spread::PerItem(&call.logp))?
-        .spread(job, "old_logp", Spread::PerItem(&call.old_logp))?
+        .input(job, "logp", &call.logp)?
+        .input(job, "old_logp", &call.old_logp)?
         .read("errors", &errors, Reach::Items)
         .write("advantages", &results[0], Reach::Items)
         .write("returns", &results[1], Reach::Items)
