@@ -1,4 +1,7 @@
-//! The crate's error type.
+//! The crate's error type, and allocations that fail with one.
+
+use crate::Array;
+use crate::array::Convert;
 
 /// Why a call was refused. The message names the argument and the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -40,14 +43,35 @@ macro_rules! ensure {
 
 pub(crate) use {ensure, refuse};
 
+fn no_room(items: usize) -> Error {
+    Error::Memory(format!("cannot allocate working memory for {items} items"))
+}
+
+fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len).map_err(|_| no_room(len))?;
+    Ok(items)
+}
+
 /// `vec![fill; len]` for a length that the caller chose: too large is an error, not an abort.
 pub(crate) fn try_vec<T: Clone>(fill: T, len: usize) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    items
-        .try_reserve_exact(len)
-        .map_err(|_| Error::Memory(format!("cannot allocate working memory for {len} items")))?;
+    let mut items = try_with_capacity(len)?;
     items.resize(len, fill);
     Ok(items)
+}
+
+/// As [`try_vec`], for `items.collect()`.
+pub(crate) fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = try_with_capacity(items.len())?;
+    all.extend(items);
+    Ok(all)
+}
+
+/// As [`try_vec`], for all the elements of an array.
+pub(crate) fn try_read<C: Convert>(array: &Array) -> Result<Vec<C>> {
+    let mut values = try_vec(C::default(), array.len())?;
+    array.read(0, &mut values);
+    Ok(values)
 }
 
 /// Checks that `items` of `bytes` each can be allocated, ahead of code whose collections abort when they
@@ -56,8 +80,7 @@ pub(crate) fn try_vec<T: Clone>(fill: T, len: usize) -> Result<Vec<T>> {
 pub(crate) fn check_room(items: usize, bytes: usize) -> Result<()> {
     let (size, mut room) = (items.saturating_mul(bytes), Vec::<u8>::new());
     if size >= 1 << 20 {
-        room.try_reserve_exact(size)
-            .map_err(|_| Error::Memory(format!("cannot allocate working memory for {items} items")))?;
+        room.try_reserve_exact(size).map_err(|_| no_room(items))?;
         // An allocation that nothing uses may be optimised away, and taken to succeed.
         std::hint::black_box(&mut room);
     }

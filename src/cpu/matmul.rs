@@ -2,12 +2,12 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Lanes, Simd, parts, vectorized};
+use super::{Lanes, Simd, WIDEST, parts, vectorized};
 
 /// The rows of the right matrix in a panel, which then fits in the L1 cache beside the left one.
 const DEPTH: usize = 128;
-/// Two vectors of the widest instruction set.
-const WIDEST: usize = 32;
+/// The most columns in a panel: two vectors.
+const COLUMNS: usize = 2 * WIDEST;
 
 /// A dense matrix, or the transpose of one.
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ impl<'a> Matrix<'a> {
 }
 
 #[repr(align(64))]
-struct Panel([f32; DEPTH * WIDEST]);
+struct Panel([f32; DEPTH * COLUMNS]);
 
 /// `output = left · right + bias`, where `bias` is added to every row.
 pub(crate) fn matmul(left: Matrix, right: Matrix, bias: Option<&[f32]>, output: &mut [f32]) {
@@ -44,7 +44,7 @@ pub(crate) fn matmul(left: Matrix, right: Matrix, bias: Option<&[f32]>, output: 
     if right.columns <= 8 && right.rows >= 16 && right.transposed && !left.transposed {
         return dot_products(left, right.transpose(), bias, output);
     }
-    let mut panel = Panel([0.0; DEPTH * WIDEST]);
+    let mut panel = Panel([0.0; DEPTH * COLUMNS]);
     vectorized!(|simd| by_panels(simd, left, right, bias, &mut panel, output))
 }
 
@@ -252,7 +252,7 @@ mod tests {
             .collect();
         let (left, right) = (view(&a, m, k, flip_left), view(&b, k, n, flip_right));
         for level in isa::every_level() {
-            let (mut got, mut panel) = (vec![f32::NAN; m * n], Panel([f32::NAN; DEPTH * WIDEST]));
+            let (mut got, mut panel) = (vec![f32::NAN; m * n], Panel([f32::NAN; DEPTH * COLUMNS]));
             vectorized!(level, |simd| by_panels(simd, left, right, Some(&bias), &mut panel, &mut got));
             assert_eq!(got, expected, "{m} x {k} x {n}");
         }

@@ -8,7 +8,7 @@ use crate::array::Shape;
 use crate::cpu::{isa, parts};
 use crate::error::{ensure, refuse, try_vec};
 use crate::nn::Mlp;
-use crate::nn::cpu::{Inference, all_finite};
+use crate::nn::cpu::{Inference, all_finite, refuse_not_finite};
 use crate::{Array, Result, check, fault};
 
 /// The rows that go through a network together.
@@ -49,7 +49,7 @@ impl Model {
             let input = network.input(rows.len());
             observations.read(rows.start * mlp.inputs(), input);
             if !all_finite(input) {
-                refuse_not_finite("observations", observations)?;
+                refuse_not_finite("observations", observations, 0..observations.len())?;
             }
             let outputs = network.run(rows.len());
             ensure!(all_finite(outputs), "the network's output overflows float32: rescale the observations");
@@ -119,10 +119,6 @@ impl Model {
             Ok(())
         })
     }
-}
-
-pub(super) fn refuse_not_finite(name: &str, array: &Array) -> Result<()> {
-    fault::first(name, array, "finite in float32", |_, x| !(x as f32).is_finite())
 }
 
 /// Returns the log-probability of the action as it is stored, rounding included.

@@ -1,15 +1,14 @@
 //! PPO's update (Schulman et al., 2017): epochs of minibatch steps on one batch of experience.
 
 use super::Model;
-use super::act::refuse_not_finite;
 use super::backend::{Account, Backend, Rule};
 use super::tower::{Role, Shared, Task, Tower};
 use crate::array::Shape;
 use crate::cpu::relay::Relay;
 use crate::cpu::{isa, parts};
-use crate::error::{ensure, refuse, try_vec};
+use crate::error::{ensure, refuse, try_read};
 use crate::nn::Trained;
-use crate::nn::cpu::all_finite;
+use crate::nn::cpu::{all_finite, refuse_not_finite};
 use crate::{Array, ClipMode, Error, Result, check};
 
 #[derive(Debug, Clone, Copy)]
@@ -130,17 +129,15 @@ impl Update<'_> {
                 refuse!("order has shape {}, but must have samples for {epochs} epochs", Shape(shape))
             }
         };
-        let mut rows = try_vec(0i64, order.len())?;
-        order.read(0, &mut rows);
+        let rows = try_read::<i64>(order)?;
         let valid = 0..count.min(u32::MAX as usize) as i64;
         ensure!(rows.iter().all(|row| valid.contains(row)), "order must hold integers in [0, {count})");
         model.check_masks(experience.masks.as_ref(), &experience.observations)?;
         let floats = |name: &str, array: &Array, shape: &[usize]| {
             check::shape(name, array, shape, ("observations", &experience.observations))?;
-            let mut values = try_vec(0.0f32, array.len())?;
-            array.read(0, &mut values);
+            let values = try_read(array)?;
             if !all_finite(&values) {
-                refuse_not_finite(name, array)?;
+                refuse_not_finite(name, array, 0..array.len())?;
             }
             backend.upload(values)
         };

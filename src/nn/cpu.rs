@@ -1,13 +1,14 @@
 //! The network blocks on vectors.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::{Activation, Adam, Blocks, Layer, Mlp};
 use crate::array::Dtype;
 use crate::cpu::matmul::{Matrix, dot_products, matmul};
 use crate::cpu::{Lanes, Simd, Sum, vectorized};
-use crate::error::try_vec;
-use crate::{Array, Result};
+use crate::error::{try_read, try_vec};
+use crate::{Array, Result, fault};
 
 /// Moments of a parameter without a gradient decay into subnormals, which are very slow. They are
 /// set to 0 below this, where they are far too small beside Adam's `eps` to move anything.
@@ -79,12 +80,15 @@ impl Blocks for Cpu {
 /// An array's elements as `f32`, in place if they are that.
 #[cfg_attr(not(feature = "python"), allow(dead_code))]
 pub(crate) fn floats<'a>(array: &Array<'a>) -> Result<Cow<'a, [f32]>> {
-    if let Some(values) = array.in_place(Dtype::F32) {
-        return Ok(values.into());
-    }
-    let mut values = try_vec(0.0, array.len())?;
-    array.read(0, &mut values);
-    Ok(values.into())
+    Ok(match array.in_place(Dtype::F32) {
+        Some(values) => Cow::Borrowed(values),
+        None => Cow::Owned(try_read(array)?),
+    })
+}
+
+/// Refuses the first element in `range` that is not finite as an `f32`.
+pub(crate) fn refuse_not_finite(name: &str, array: &Array, range: Range<usize>) -> Result<()> {
+    fault::within(name, array, range, "finite in float32", |_, x| !(x as f32).is_finite())
 }
 
 pub(crate) fn all_finite(values: &[f32]) -> bool {

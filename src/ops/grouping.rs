@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::array::Shape;
-use crate::error::{ensure, refuse, try_vec};
+use crate::error::{ensure, refuse, try_read};
 use crate::rows::Rows;
 use crate::{Array, Error, Result};
 
@@ -168,9 +168,7 @@ fn read_ids(name: &str, ids: &Array, count: usize, (source, like): (&str, &Array
     if ids.dtype().is_float() && count > 0 {
         return Err(Error::Type(format!("{name} holds floats, but ids are integers, strings or UUIDs")));
     }
-    let mut values = try_vec(0, count)?;
-    ids.read(0, &mut values);
-    Ok(values)
+    try_read(ids)
 }
 
 /// Whether [`number`] would change nothing, as with the labels of strings.

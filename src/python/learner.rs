@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 use super::argument::Value;
 use super::call::Call;
 use crate::check::Choice;
-use crate::error::try_vec;
+use crate::error::{try_read, try_vec};
 use crate::learner::{Experience, Gpu, Head, Model, Optimizer, Settings, State, Update};
 use crate::nn::cpu::{Cpu, floats};
 use crate::nn::{Activation, Trained};
@@ -154,7 +154,7 @@ impl PyModel {
     ) -> PyResult<([Flat<'py>; 3], Vec<Bound<'py, PyDict>>)> {
         let call = Call::new(py);
         let array = |name, value| call.argument(name, value).array();
-        let owned = |value| PyResult::Ok(floats(&array("trained", value)?)?.into_owned());
+        let owned = |value| PyResult::Ok(try_read::<f32>(&array("trained", value)?)?);
         let [observations, actions, logp, values, advantages, returns, masks] = &experience;
         let experience = Experience {
             observations: array("observations", observations)?,

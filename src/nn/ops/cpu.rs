@@ -3,7 +3,7 @@
 use super::{Formula, Op};
 use crate::cpu::isa;
 use crate::cpu::matmul::{Matrix, matmul};
-use crate::error::try_vec;
+use crate::error::try_read;
 use crate::fault::Alarm;
 use crate::nn::cpu::{
     activate, activate_backward, adam_step, all_finite, clip_factor, floats, linear_gradients, squared_norm,
@@ -34,8 +34,7 @@ pub(super) fn run(op: &Op, alarm: &Alarm, outputs: Vec<Output>) -> Result<f64> {
 
 /// Whether every row was there.
 fn gather(x: &Array, rows: &Array, width: usize, picked: &mut [f32]) -> Result<bool> {
-    let mut numbers = try_vec(0i64, rows.len())?;
-    rows.read(0, &mut numbers);
+    let numbers = try_read::<i64>(rows)?;
     if !numbers.iter().all(|number| (0..x.shape()[0] as i64).contains(number)) {
         return Ok(false);
     }

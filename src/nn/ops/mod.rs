@@ -3,6 +3,7 @@
 mod cpu;
 mod gpu;
 
+use super::cpu::refuse_not_finite;
 use super::{Activation, Adam, Layer};
 use crate::array::{Dims, Shape};
 use crate::device::execute;
@@ -158,7 +159,6 @@ impl<'a> Op<'a> {
     }
 
     fn find_fault(&self) -> Result<()> {
-        let (finite, not_finite) = ("finite in float32", |_: usize, x: f64| !(x as f32).is_finite());
         if let Formula::Gather(rows, width) = &self.formula {
             let (x, largest) = (&self.inputs[0].1, self.largest().unwrap_or(f64::MAX));
             let count = x.shape()[0];
@@ -167,14 +167,14 @@ impl<'a> Op<'a> {
             })?;
             for row in (0..rows.len()).map(|i| rows.get::<i64>(i) as usize) {
                 let elements = row * width..(row + 1) * width;
-                fault::within("x", x, elements.clone(), finite, not_finite)?;
+                refuse_not_finite("x", x, elements.clone())?;
                 fault::within("x", x, elements, "below 2^24 in size, to be exact in float32", |_, x| {
                     x.abs() > largest
                 })?;
             }
         }
         for (name, array) in &self.inputs {
-            fault::first(name, array, finite, not_finite)?;
+            refuse_not_finite(name, array, 0..array.len())?;
         }
         if let Formula::Adam(..) = self.formula {
             fault::first("second", &self.inputs[3].1, "at least 0", |_, x| x < 0.0)?;

@@ -2,7 +2,7 @@
 
 use crate::array::{Dims, with_floats};
 use crate::cpu::{Flags, Real, Source, tiles, vectorized};
-use crate::error::try_vec;
+use crate::error::{try_read, try_vec};
 use crate::fault::{self, Alarm};
 use crate::{Array, Operand, Output, Result, check};
 
@@ -54,9 +54,7 @@ impl<'a> MovingAverage<'a> {
             Some(Operand::Array(array)) => {
                 check::shape("initial", array, one_step, ("x", &self.x))?;
                 fault::finite(None, &[("initial", Some(array))])?;
-                let mut starts = try_vec(0.0, series)?;
-                array.read(0, &mut starts);
-                Ok(starts)
+                try_read(array)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::array::Shape;
 use crate::check::choice;
-use crate::error::{check_room, ensure, refuse, try_vec};
+use crate::error::{check_room, ensure, refuse, try_collect, try_read, try_vec};
 use crate::ops::grouping::Grouping;
 use crate::ops::groups::GROUPING_BYTES;
 use crate::{
@@ -43,7 +43,7 @@ impl<'a> CombineRewards<'a> {
         let &[_, graders @ (1..)] = rewards.shape() else {
             refuse!("rewards must be [B, K], a grader a column, but has shape {}", Shape(rewards.shape()))
         };
-        let (mut scores, mut weights) = (try_vec(0.0, rewards.len())?, try_vec(1.0, graders)?);
+        let (scores, mut weights) = (try_read(rewards)?, try_vec(1.0, graders)?);
         if let Some(given) = &self.weights {
             check::shape("weights", given, &[graders], ("rewards", rewards))?;
             fault::finite(None, &[("weights", Some(given))])?;
@@ -52,24 +52,22 @@ impl<'a> CombineRewards<'a> {
         fault::first("rewards", rewards, "finite, or NaN where a grader does not apply", |_, x| {
             x.is_infinite()
         })?;
-        rewards.read(0, &mut scores);
         Ok(Scores { scores, weights })
     }
 }
 
 impl Scores {
     fn sums(&self) -> Result<Vec<f64>> {
-        let sum = |(sample, scores): (usize, &[f64])| {
+        let samples = self.scores.chunks_exact(self.weights.len());
+        let mut sums = try_vec(f64::NAN, samples.len())?;
+        for (sample, scores) in samples.enumerate() {
             let terms = scores.iter().zip(&self.weights).filter(|(score, _)| !score.is_nan());
-            let sum = terms.map(|(score, weight)| score * weight).reduce(|sum, term| sum + term);
-            ensure!(
-                sum.is_none_or(f64::is_finite),
-                "the weighted sum of rewards[{sample}] overflows float64"
-            );
-            Ok(sum.unwrap_or(f64::NAN))
-        };
-        check_room(self.scores.len() / self.weights.len(), 24)?;
-        self.scores.chunks_exact(self.weights.len()).enumerate().map(sum).collect()
+            if let Some(sum) = terms.map(|(score, weight)| score * weight).reduce(|sum, term| sum + term) {
+                ensure!(sum.is_finite(), "the weighted sum of rewards[{sample}] overflows float64");
+                sums[sample] = sum;
+            }
+        }
+        Ok(sums)
     }
 }
 
@@ -136,7 +134,7 @@ impl<'a> GraderAdvantages<'a> {
             return output.assign(&self.advantages(&sums)?);
         }
         for grader in 0..graders {
-            let scores: Vec<f64> = table.scores.iter().skip(grader).step_by(graders).copied().collect();
+            let scores = try_collect(table.scores.iter().skip(grader).step_by(graders).copied())?;
             let column = table.scores.iter_mut().skip(grader).step_by(graders);
             column.zip(self.advantages(&scores)?).for_each(|(score, advantage)| *score = advantage);
         }

@@ -3,7 +3,7 @@
 mod cpu;
 
 use crate::array::{Shape, with_floats};
-use crate::error::{check_room, ensure, try_vec};
+use crate::error::{check_room, ensure, try_collect, try_vec};
 use crate::fault::{self, Alarm, Live};
 use crate::{Array, Error, Output, Result, check};
 
@@ -133,22 +133,20 @@ impl RunningStats {
         if other.count == 0 {
             return Ok(());
         }
-        check_room(self.mean.len(), 16)?;
         if self.count == 0 {
-            self.clone_from(other);
+            self.mean.copy_from_slice(&other.mean);
+            self.var.copy_from_slice(&other.var);
+            self.count = count;
             return Ok(());
         }
         let (ours, theirs) = (self.count as f64 / count as f64, other.count as f64 / count as f64);
-        let merged = |i: usize| {
+        let var = try_collect((0..self.var.len()).map(|i| {
             let gap = other.mean[i] - self.mean[i];
-            (
-                self.mean[i] + gap * theirs,
-                self.var[i] * ours + other.var[i] * theirs + gap * ours * gap * theirs,
-            )
-        };
-        let (mean, var): (Vec<f64>, Vec<f64>) = (0..self.mean.len()).map(merged).unzip();
+            self.var[i] * ours + other.var[i] * theirs + gap * ours * gap * theirs
+        }))?;
         ensure!(var.iter().all(|var| var.is_finite()), "the variance overflows float64: rescale the samples");
-        (self.mean, self.var, self.count) = (mean, var, count);
+        self.mean.iter_mut().zip(&other.mean).for_each(|(mean, other)| *mean += (other - *mean) * theirs);
+        (self.var, self.count) = (var, count);
         Ok(())
     }
 

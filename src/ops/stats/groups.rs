@@ -1,7 +1,7 @@
 //! Statistics of each group of rewards.
 
 use crate::cpu::{Extent, Moments, Source, map_reduce, vectorized};
-use crate::error::{check_room, ensure, try_vec};
+use crate::error::{check_room, ensure, try_collect, try_vec};
 use crate::fault::{self, Alarm};
 use crate::{GroupedRewards, Nan, Result, check};
 
@@ -75,16 +75,16 @@ impl GroupedRewards<'_> {
         fault::first("rewards", &self.rewards, "0 or 1: pass rewards >= threshold", |_, x| {
             x != 0.0 && x != 1.0 && !skips(x)
         })?;
-        let estimate = |(i, group): (usize, GroupSummary)| {
+        let groups = self.stats(0)?.groups;
+        for (i, GroupSummary { count, .. }) in groups.iter().enumerate() {
+            ensure!(k <= *count, "k is {k}, but group {i} has only {count}");
+        }
+        try_collect(groups.iter().map(|group| {
             let (count, correct) = (group.count, (group.mean * group.count as f64).round() as usize);
-            ensure!(k <= count, "k is {k}, but group {i} has only {count}");
             // 1 - C(wrong, k) / C(count, k), as a sum of logarithms that keeps small chances exact.
             let misses =
                 || (count - correct + 1..=count).map(|n| (-(k as f64) / n as f64).ln_1p()).sum::<f64>();
-            Ok(if count - correct < k { 1.0 } else { misses().exp_m1().abs() })
-        };
-        let groups = self.stats(0)?.groups;
-        check_room(groups.len(), 24)?;
-        groups.into_iter().enumerate().map(estimate).collect()
+            if count - correct < k { 1.0 } else { misses().exp_m1().abs() }
+        }))
     }
 }

@@ -1,7 +1,7 @@
 //! A summary of a batch.
 
 use crate::cpu::{Extent, Moments};
-use crate::error::try_vec;
+use crate::error::try_read;
 use crate::fault::{self, Alarm, Live};
 use crate::{Array, Nan, Result, check};
 
@@ -76,15 +76,9 @@ impl<'a> Summarize<'a> {
     }
 
     fn live_values(&self) -> Result<Vec<f64>> {
-        let mut values = try_vec(0.0, self.x.len())?;
-        self.x.read(0, &mut values);
-        if let Some(mask) = &self.mask {
-            fault::find(mask, 0..mask.len(), |i, live: u8| {
-                values[i] = if live == 0 { f64::NAN } else { values[i] };
-                false
-            });
-        }
-        values.retain(|value| !value.is_nan());
+        let mut values = try_read::<f64>(&self.x)?;
+        let mut live = self.mask.as_ref().map_or(Ok(Vec::new()), try_read::<u8>)?.into_iter();
+        values.retain(|value| live.next() != Some(0) && !value.is_nan());
         Ok(values)
     }
 }
