@@ -9,6 +9,8 @@ use crate::{Array, Result};
 
 /// The samples in a block, at the least: enough to hide the cost of merging each column.
 const BLOCK: usize = 64;
+/// The elements of a block that stays in the L1 cache between its two passes.
+const CACHED: usize = 4 * TILE;
 
 /// Empty for no samples.
 #[derive(Default)]
@@ -32,17 +34,24 @@ pub(super) fn moments(
         return Ok(vec![Moments::of::<f64>(batch, mask, false, alarm)?]);
     }
     let rows = batch.len() / width;
-    let block = (4 * TILE / width).clamp(BLOCK, TILE);
+    let block = (CACHED / width).clamp(BLOCK, TILE);
     let columns: Columns = map_reduce(rows.div_ceil(block), block * width, (), |blocks, ()| {
-        let (mut batch, mut mask) = (Source::<f64>::new(batch), Flags::mask(mask, alarm));
+        let (mut source, mut mask) = (Source::<f64>::new(batch), Flags::mask(mask, alarm));
         let mut columns = Columns(vec![Moments::default(); width]);
         // Plain loops over a row, which the compiler turns into vectors of the chosen instruction set.
         vectorized!(|simd| for rows in parts(blocks.start * block..rows.min(blocks.end * block), block) {
             let count = mask.read(simd, rows.clone());
             let live = || rows.clone().filter(|row| mask.get(row - rows.start));
             let Some(first) = live().next() else { continue };
+            // Converting a short row by itself, for each pass, would cost more than the arithmetic.
+            let elements = rows.start * width..rows.end * width;
+            let converted = (block * width <= CACHED).then(|| Array::from(source.read(elements)));
+            let (mut batch, top) = match &converted {
+                Some(converted) => (Source::<f64>::new(converted), rows.start),
+                None => (Source::new(batch), 0),
+            };
             for strip in tiles(0..width) {
-                let span = |row: usize| row * width + strip.start..row * width + strip.end;
+                let span = |row: usize| (row - top) * width + strip.start..(row - top) * width + strip.end;
                 let origins = batch.read(span(first)).to_vec();
                 let (mut shifts, mut squares) = (vec![0.0; origins.len()], vec![0.0; origins.len()]);
                 for row in live() {
