@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::array::Shape;
-use crate::error::{ensure, refuse, try_read};
+use crate::error::{ensure, refuse, try_collect, try_read, try_vec};
 use crate::rows::Rows;
 use crate::{Array, Error, Result};
 
@@ -147,12 +147,12 @@ impl Grouping {
     }
 
     /// The group of each sample.
-    pub fn labels(&self) -> Vec<usize> {
-        let groups = (0..self.rows.count()).flat_map(|group| self.rows.span(group).map(move |_| group));
-        let of_members: Vec<usize> = groups.collect();
+    pub fn labels(&self) -> Result<Vec<usize>> {
+        let mut of_members = try_vec(0, self.rows.len())?;
+        (0..self.rows.count()).for_each(|group| of_members[self.rows.span(group)].fill(group));
         match &self.order {
-            Some(order) => order.members.iter().map(|&member| of_members[member]).collect(),
-            None => of_members,
+            Some(order) => try_collect(order.members.iter().map(|&member| of_members[member])),
+            None => Ok(of_members),
         }
     }
 }

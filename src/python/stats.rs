@@ -55,7 +55,7 @@ functions! {
         let column = |field: fn(&GroupSummary) -> f64| {
             call.floats(&stats.groups.iter().map(field).collect::<Vec<_>>(), None)
         };
-        let index = PyArray1::from_iter(py, stats.index.iter().map(|&group| group as i64))
+        let index = PyArray1::from_iter(py, stats.index.into_iter().map(|group| group as i64))
             .reshape(grouped.rewards.shape())?;
         Fields::new(py)
             .with("count", PyArray1::from_iter(py, stats.groups.iter().map(|group| group.count as i64)))?

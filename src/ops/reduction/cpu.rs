@@ -71,7 +71,7 @@ impl Reducer {
         if let Unit::Group(grouping) = &self.unit {
             let mut of_groups = vec![0; grouping.rows.count()];
             labels
-                .insert(grouping.labels())
+                .insert(grouping.labels()?)
                 .iter()
                 .zip(counts)
                 .for_each(|(&group, live)| of_groups[group] += live);

@@ -87,7 +87,7 @@ impl Reducer {
                 &grouping.rows,
             )?;
             of_units = as_floats(job, &counts)?;
-            of_rows = job.gather(&of_units, &job.positions("groups", &grouping.labels())?)?;
+            of_rows = job.gather(&of_units, &job.positions("groups", &grouping.labels()?)?)?;
         }
         let units = Kernel::new(&[COUNT_UNITS]).read("sizes", &of_units, Reach::Items);
         let units = given.is_none().then(|| job.map_reduce(units, SUM, of_units.len())).transpose()?;

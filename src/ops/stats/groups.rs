@@ -1,6 +1,6 @@
 //! Statistics of each group of rewards.
 
-use crate::cpu::{Extent, Moments, Source, map_reduce, vectorized};
+use crate::cpu::{Extent, Merge, Moments, Simd, Source, TILE, map_reduce, parts, vectorized};
 use crate::error::{check_room, ensure, try_collect, try_vec};
 use crate::fault::{self, Alarm};
 use crate::{GroupedRewards, Nan, Result, check};
@@ -39,32 +39,25 @@ impl GroupedRewards<'_> {
         let (ddof, members, alarm) = (check::ddof(ddof)?, self.members()?, Alarm::default());
         let rows = &members.grouping.rows;
         let mut groups = try_vec(GroupSummary::default(), rows.count())?;
-        // The converted or sorted rewards, and then each one's group.
+        // The converted rewards, and the sorted ones.
         check_room(self.rewards.len(), 32)?;
         members.with_rewards::<f64, ()>(&alarm, |rewards| {
-            map_reduce(
-                rows.count(),
-                2 * rows.len() / rows.count().max(1) + 32,
-                &mut groups[..],
-                |range, groups| {
-                    let mut rewards = Source::<f64>::new(rewards);
-                    vectorized!(|simd| for (group, summary) in range.zip(groups) {
-                        let moments =
-                            Moments::of_range(simd, &mut rewards, None, members.skip_nan, rows.span(group));
-                        let Extent { least: min, greatest: max } =
-                            Extent::of_tile(simd, rewards.read(rows.span(group)), None);
-                        alarm.raise_if(!moments.squares.is_finite());
-                        if moments.count > 0 {
-                            let (count, mean, std) = (moments.count, moments.mean(), moments.std(ddof));
-                            *summary =
-                                GroupSummary { count, mean, std, min, max, has_signal: moments.varied };
-                        }
-                    })
-                },
-            )
+            let size = rows.len() / rows.count().max(1);
+            map_reduce(rows.count(), 2 * size + 32, &mut groups[..], |range, groups| {
+                let (mut source, mut groups) = (Source::<f64>::new(rewards), groups.iter_mut());
+                // Converting a short group by itself would cost more than summarising it.
+                vectorized!(|simd| for batch in parts(range, (TILE / size.max(1)).max(1)) {
+                    let first = rows.start(batch.start);
+                    let rewards = source.read(first..rows.start(batch.end));
+                    for (span, summary) in batch.map(|group| rows.span(group)).zip(&mut groups) {
+                        let rewards = &rewards[span.start - first..span.end - first];
+                        *summary = summarize(simd, rewards, members.skip_nan, ddof, &alarm);
+                    }
+                })
+            })
         })?;
         alarm.explain("rewards", || members.find_fault())?;
-        Ok(GroupStats { groups, index: members.grouping.labels() })
+        Ok(GroupStats { groups, index: members.grouping.labels()? })
     }
 
     /// For each group, the chance that `k` of its samples, drawn without replacement, hold a correct one:
@@ -87,4 +80,22 @@ impl GroupedRewards<'_> {
             if count - correct < k { 1.0 } else { misses().exp_m1().abs() }
         }))
     }
+}
+
+#[inline(always)]
+fn summarize<S: Simd>(simd: S, rewards: &[f64], skip_nan: bool, ddof: f64, alarm: &Alarm) -> GroupSummary {
+    let mut moments = Moments::default();
+    for tile in rewards.chunks(TILE) {
+        moments.merge(match skip_nan {
+            true => Moments::of_tile(simd, tile, None, true),
+            false => Moments::of_all(simd, tile),
+        });
+    }
+    alarm.raise_if(!moments.squares.is_finite());
+    if moments.count == 0 {
+        return GroupSummary::default();
+    }
+    let Extent { least: min, greatest: max } = Extent::of_tile(simd, rewards, None);
+    let (count, mean, std) = (moments.count, moments.mean(), moments.std(ddof));
+    GroupSummary { count, mean, std, min, max, has_signal: moments.varied }
 }
