@@ -19,7 +19,7 @@ pub(super) fn run(plan: &Plan, job: &Job, grad: Output) -> Result<Later<Tally>> 
         .mask(mask.as_ref(), Reach::Items)
         .write("grad", &grads, Reach::Items)
         .switch("clamps", call.clip_mode == ClipMode::Clamp)
-        .bound("clip", call.clip.or(Some(0.0)));
+        .bound("clip", call.clip);
     let sums = job.map_reduce(scales.declare(kernel), SUM, grads.len())?;
     job.deliver(&grads, grad)?;
     Tally::of(job, &sums)
