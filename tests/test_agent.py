@@ -144,7 +144,7 @@ def test_an_update_blocks_no_other_method(rng, monkeypatch):
         ({"rewards": [1.0, np.nan]}, r"rewards\[1\] is nan"),
         ({"logp": [0.5, 0.5]}, r"logp\[0\] is 0.5"),
         ({"terminated": True}, "terminated has shape"),
-        ({"terminated": [1, 2]}, "terminated must hold"),
+        ({"terminated": [1, 2]}, r"terminated\[1\] is 2, but must be 0 or 1"),
         ({"terminated": [1, 0]}, "last_observation is needed"),
         ({"last_observation": [0.0]}, "last_observation would be ignored"),
         ({"action_masks": [[1, 1], [1, 0]]}, r"actions\[1\] is one that action_masks forbids"),

@@ -287,7 +287,8 @@ def test_a_policy_name_gets_the_right_call(args, kwargs):
         ({"observation": np.zeros(2)}, r"observation has shape \(2,\), but must have \(1,\)"),
         ({"observation": [[0.0], [np.nan]]}, r"observation\[1, 0\] is nan"),
         ({"action_masks": [0, 0]}, "forbids every action"),
-        ({"action_masks": [1, 2]}, "only 0 and 1"),
+        ({"action_masks": [1, 2]}, r"action_masks\[1\] is 2, but must be 0 or 1"),
+        ({"action_masks": ["1", "0"]}, "only 0 and 1"),
         ({"action_masks": [[1, 1]]}, "action_masks has shape"),
     ],
 )

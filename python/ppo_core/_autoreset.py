@@ -6,17 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._convert import as_numbers
+from ._convert import as_flags, as_numbers
 from ._results import AutoresetMask
 
 
 def _flags(name: str, value: Any) -> NDArray[np.bool_]:
-    array = as_numbers(name, value)
-    flags: NDArray[np.bool_] = np.asarray(array != 0)
-    if array.dtype != bool and (bad := np.argwhere(flags & (array != 1))).shape[0]:
-        position = str(bad[0].tolist()) if array.ndim else ""
-        raise ValueError(f"{name}{position} is {array[tuple(bad[0])]}, but must be 0 or 1")
-    return flags
+    return as_flags(name, as_numbers(name, value))
 
 
 def autoreset_mask(

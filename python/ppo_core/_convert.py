@@ -80,6 +80,15 @@ def as_numbers(name: str, value: Any) -> NDArray[Any]:
     return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if bfloat else array
 
 
+def as_flags(name: str, array: NDArray[Any]) -> NDArray[np.bool_]:
+    """A boolean copy of numbers that are all 0 or 1."""
+    flags: NDArray[np.bool_] = np.asarray(array != 0)
+    if array.dtype != bool and (bad := flags & (array != 1)).any():
+        where = np.argwhere(bad)[0].tolist()
+        raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be 0 or 1")
+    return flags
+
+
 def as_ids(name: str, value: Any) -> Converted:
     """Integers, strings or UUIDs, as integers that are equal where the ids are."""
     # Left to guess, NumPy would turn [1, "1"] into two equal strings.

@@ -63,6 +63,12 @@ class Envs:
             t, env, cause = min(found)
             raise self.fault(env, cause, self.steps - steps + t) from None
 
+    def observe(self, observation: Any, out: NDArray[Any], env: int | None = None) -> None:
+        try:
+            self.spaces.observations.write(observation, out)
+        except ValueError as error:
+            raise self.fault(env, error) from None
+
     def write_mask(self, mask: Any, rollout: Rollout, t: int, env: int) -> None:
         if mask is None:
             raise self.fault(env, "it gave an action mask at its first reset, but none now")
@@ -92,7 +98,7 @@ class EnvList(Envs):
         masks = (self._mask(env, info) for env, (_, info) in zip(self.envs, starts, strict=True))
         self.masked = self.may_mask and any(mask is not None for mask in masks)
         for i, (observation, info) in enumerate(starts):
-            self._observe(observation, rollout.observations[0, i], i)
+            self.observe(observation, rollout.observations[0, i], i)
             if self.masked:
                 self.write_mask(self._mask(self.envs[i], info), rollout, 0, i)
 
@@ -112,20 +118,14 @@ class EnvList(Envs):
                 observation, info = env.reset()
             elif truncated:
                 rollout.truncated[t, i] = True
-                self._observe(observation, rollout.final_observations[t, i], i)
+                self.observe(observation, rollout.final_observations[t, i], i)
                 observation, info = env.reset()
-            self._observe(observation, observations[i], i)
+            self.observe(observation, observations[i], i)
             if self.masked:
                 self.write_mask(self._mask(env, info), rollout, t + 1, i)
 
     def close(self) -> None:
         self.closing.close()
-
-    def _observe(self, observation: Any, out: NDArray[Any], env: int) -> None:
-        try:
-            self.spaces.observations.write(observation, out)
-        except ValueError as error:
-            raise self.fault(env, error) from None
 
     @staticmethod
     def _mask(env: Any, info: dict[str, Any]) -> Any:
@@ -155,7 +155,7 @@ class Vector(Envs):
         self.steps, rollout.live[0] = 0, True
         observations, info = self.env.reset(seed=seed)
         self.masked = self.may_mask and (self.has_method or "action_mask" in info)
-        self._observe(observations, rollout.observations[0])
+        self.observe(observations, rollout.observations[0])
         self._mask(info, rollout, 0, rollout.live[0])
 
     def step(self, actions: NDArray[Any], rollout: Rollout, t: int) -> None:
@@ -164,7 +164,7 @@ class Vector(Envs):
         if not np.shape(rewards) == np.shape(terminated) == np.shape(truncated) == (self.count,):
             raise self.fault(None, f"rewards, terminations and truncations must have shape ({self.count},)")
         rollout.rewards[t], following = rewards, rollout.observations[t + 1]
-        self._observe(observations, following)
+        self.observe(observations, following)
         ended = np.logical_or(terminated, truncated)
         informed = rollout.live[t + 1]
         if ended.any():
@@ -174,7 +174,7 @@ class Vector(Envs):
                 if cut.any() and "final_obs" not in info:
                     raise self.fault(None, "its autoreset mode is same-step, but info has no 'final_obs'")
                 for i in np.flatnonzero(cut):
-                    self._observe(info["final_obs"][i], rollout.final_observations[t, i])
+                    self.observe(info["final_obs"][i], rollout.final_observations[t, i])
             else:
                 rollout.final_observations[t, cut] = following[cut]
             if self.mode == "NEXT_STEP":
@@ -184,15 +184,9 @@ class Vector(Envs):
                 self._mask(info, rollout, t + 1, ~ended)
                 observations, info = self.env.reset(options={"reset_mask": ended.copy()})
                 informed, fresh = ended, np.empty_like(following)
-                self._observe(observations, fresh)
+                self.observe(observations, fresh)
                 following[ended] = fresh[ended]
         self._mask(info, rollout, t + 1, informed)
-
-    def _observe(self, observations: Any, out: NDArray[Any]) -> None:
-        try:
-            self.spaces.observations.write(observations, out)
-        except ValueError as error:
-            raise self.fault(None, error) from None
 
     def _mask(self, info: dict[str, Any], rollout: Rollout, t: int, wanted: NDArray[np.bool_]) -> None:
         if self.masked:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._convert import as_flags
 from ._extras import require
 
 
@@ -179,9 +180,9 @@ def read_flags(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.bool
     array = np.asarray(value)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but must have {shape}")
-    if array.dtype != bool and (array.dtype.kind not in "fiu" or ((array != 0) & (array != 1)).any()):
-        raise ValueError(f"{name} must hold only 0 and 1, or False and True")
-    return array.astype(bool)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold only 0 and 1, or False and True, not {array.dtype}")
+    return as_flags(name, array)
 
 
 class Spaces(NamedTuple):
