@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -53,6 +54,37 @@ def test_training_then_evaluating(run, capsys):
     assert f"Recorded {returns[0]:.0f} steps" in output
     with Image.open(run / "play.gif") as gif:
         assert gif.n_frames > 3
+
+
+def test_the_suggested_command_works_for_a_folder_with_a_space(tmp_path, capsys):
+    assert train(tmp_path / "my runs", "--steps", 1) == 0
+    assert main(shlex.split(capsys.readouterr().out.partition("To play it: ppo-core")[2])) == 0
+
+
+def test_evaluating_on_an_unsupported_space_names_it(run, capsys, monkeypatch):
+    def make():
+        env = Clock()
+        env.observation_space = gym.spaces.Text(4)
+        return env
+
+    monkeypatch.setitem(gym.registry, "Words-v0", gym.envs.registration.EnvSpec("Words-v0", make))
+    assert train(run, "--steps", 0) == 0
+    assert main(["evaluate", str(run), "--env", "Words-v0"]) == 1
+    assert "Text observations are not supported" in capsys.readouterr().err
+
+
+def test_a_run_whose_files_were_edited_says_how_to_go_on(run, capsys):
+    assert train(run, "--steps", 1) == 0
+    metrics, plan = run / "metrics.csv", run / "run.json"
+    metrics.write_text(edited := metrics.read_text().replace(",", ";"))
+    assert train(run, "--resume", "--steps", 512) == 1
+    assert "move it away" in capsys.readouterr().err and metrics.read_text() == edited
+    metrics.unlink()
+    assert train(run, "--resume") == 0 and column(run, "num_timesteps") == [512]
+
+    plan.write_text(plan.read_text().replace('"format": 1', '"format": NaN'))
+    assert train(run, "--resume") == 1
+    assert "run.json is damaged: format must be an integer" in capsys.readouterr().err
 
 
 def test_flags_prevail_over_the_file_and_that_over_the_preset(run, tmp_path):
@@ -129,6 +161,7 @@ def test_a_run_is_never_overwritten_unasked(run, capsys):
         ("NoSuch-v0", ["--overwrite"], "NoSuch"),
         ("Pendulum-v1", ["--resume"], "is on CartPole-v1"),
         ("CartPole-v1", ["--resume", "--activation", "relu"], "activation cannot change"),
+        ("CartPole-v1", ["--resume", "--env-kwargs", '{"gravity": 1}'], "unexpected keyword argument"),
     ]:
         assert train(run, *arguments, env=env) == 1
         assert message in capsys.readouterr().err

@@ -2,22 +2,22 @@
 
 import argparse
 import inspect
-import io
 import re
+import shlex
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ._checkpoint import replace_file
 from ._checks import integer, number, switch
 from ._config import CHECKS, read_file, read_value
 from ._extras import require
+from ._gif import record_episode
 from ._ppo import PPO, TrainingInfo
 from ._presets import PRESETS
 from ._run import Run
@@ -66,6 +66,15 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     evaluate.add_argument("--gif", type=Path, metavar="FILE", help="record the first episode")
 
 
+@contextmanager
+def _reporting_type_errors() -> Iterator[None]:
+    """While a model is made, a `TypeError` is an unsupported space or an argument that its task lacks."""
+    try:
+        yield
+    except TypeError as error:
+        raise ValueError(error) from error
+
+
 def _train(options: argparse.Namespace) -> int:
     given = read_file(options.config) if options.config else {}
     given |= {
@@ -75,7 +84,8 @@ def _train(options: argparse.Namespace) -> int:
     for module in "gymnasium", "matplotlib", "tqdm":
         require(module, "ppo-core train")
     run = Run(options.out or Path("runs", re.sub(r"[^\w.-]", "_", options.env)))
-    model, steps = _resume(run, options.env, given) if options.resume else _start(run, options, given)
+    with _reporting_type_errors():
+        model, steps = _resume(run, options.env, given) if options.resume else _start(run, options, given)
     with model:
         run.write_plan(options.env, steps)
         print(
@@ -83,13 +93,14 @@ def _train(options: argparse.Namespace) -> int:
             flush=True,
         )
         stopped_by = _learn(model, run, options.env, steps, interval)
+    folder = shlex.quote(str(run.folder))
     if stopped_by and model.num_timesteps < steps:
         print(
             f"Stopped and saved at step {model.num_timesteps:,}. "
-            f"To go on: ppo-core train {options.env} --out {run.folder} --resume"
+            f"To go on: ppo-core train {options.env} --out {folder} --resume"
         )
         return 128 + stopped_by
-    print(f"Saved at step {model.num_timesteps:,}. To play it: ppo-core evaluate {run.folder}")
+    print(f"Saved at step {model.num_timesteps:,}. To play it: ppo-core evaluate {folder}")
     return 0
 
 
@@ -101,10 +112,7 @@ def _start(run: Run, options: argparse.Namespace, given: dict[str, Any]) -> tupl
         )
     settings = ({} if options.no_preset else PRESETS.get(options.env, {})) | given
     steps = settings.pop("steps", DEFAULT_STEPS)
-    try:
-        model = PPO(options.env, **settings)
-    except TypeError as error:
-        raise ValueError(error) from error
+    model = PPO(options.env, **settings)
     # Only now, when the new run is known to start, does the old one go.
     for file in files:
         file.unlink()
@@ -176,7 +184,9 @@ def _evaluate(options: argparse.Namespace) -> int:
     if not path.exists():
         raise ValueError(f"there is no checkpoint at {path}")
     episodes, deterministic = integer(1)("--episodes", options.episodes), not options.stochastic
-    with PPO.load(path, options.env, n_envs=1, n_workers=0, device="cpu") as model:
+    with _reporting_type_errors():
+        model = PPO.load(path, options.env, n_envs=1, n_workers=0, device="cpu")
+    with model:
         if model._env_id is None:
             raise ValueError(f"{path} was not trained from an environment id: pass one as --env")
         returns = model.evaluate(episodes, deterministic=deterministic, seed=options.seed)
@@ -186,38 +196,9 @@ def _evaluate(options: argparse.Namespace) -> int:
             f"after {model.num_timesteps:,} steps of training"
         )
         if options.gif:
-            arguments = (model._settings.env_kwargs or {}) | {"render_mode": "rgb_array"}
-            _record(path, model._env_id, arguments, options)
+            kwargs = model._settings.env_kwargs or {}
+            steps = record_episode(
+                path, model._env_id, kwargs, options.gif, deterministic=deterministic, seed=options.seed
+            )
+            print(f"Recorded {steps} steps in {options.gif}")
     return 0
-
-
-def _record(path: Path, env_id: str, arguments: dict[str, Any], options: argparse.Namespace) -> None:
-    gym, image = require("gymnasium", "--gif"), require("PIL.Image", "--gif")
-    if "rgb_array" not in _render_modes(gym, env_id, arguments):
-        raise ValueError(f"--gif needs an environment that renders as rgb_array, and {env_id} does not")
-    frames: list[Any] = []
-    with closing(gym.make(env_id, **arguments)) as env:
-        # A GIF's frames last whole hundredths of a second, and viewers slow down the shortest.
-        rate = env.metadata.get("render_fps") or 30
-        stride = max(1, round(rate / 25))
-
-        def film(reward: float) -> float:
-            frames.append(None if len(frames) % stride else image.fromarray(env.render()).quantize(64))
-            return reward
-
-        try:
-            filmed = PPO.load(path, gym.wrappers.TransformReward(env, film), device="cpu")
-            filmed.evaluate(1, deterministic=not options.stochastic, seed=options.seed)
-        except gym.error.DependencyNotInstalled as error:
-            raise ImportError(f"--gif cannot render {env_id}: {error}") from error
-    first, *rest = frames[::stride]
-    first.save(
-        gif := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=1000 * stride / rate, loop=0
-    )
-    replace_file(options.gif, gif.getvalue())
-    print(f"Recorded {len(frames)} steps in {options.gif}")
-
-
-def _render_modes(gym: Any, env_id: str, arguments: dict[str, Any]) -> list[str]:
-    with closing(gym.make(env_id, **{k: v for k, v in arguments.items() if k != "render_mode"})) as env:
-        return list(env.metadata.get("render_modes", ()))

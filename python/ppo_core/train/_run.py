@@ -21,16 +21,12 @@ COLUMNS = _FIRST + [one.name for one in fields(TrainingInfo) if one.name not in 
 
 class Run:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.plan, self.checkpoint = (
-            folder,
-            folder / "run.json",
-            folder / "checkpoint.safetensors",
-        )
-        self.metrics, self.curve, self.board = (
-            folder / "metrics.csv",
-            folder / "curve.png",
-            folder / "tensorboard",
-        )
+        self.folder = folder
+        self.plan = folder / "run.json"
+        self.checkpoint = folder / "checkpoint.safetensors"
+        self.metrics = folder / "metrics.csv"
+        self.curve = folder / "curve.png"
+        self.board = folder / "tensorboard"
 
     def files(self) -> list[Path]:
         """Those of a run's files that exist."""
@@ -52,7 +48,7 @@ class Run:
             raise ValueError(f"{self.folder} holds no run to resume: give its folder as --out")
         with understanding(self.plan):
             plan = json.loads(self.plan.read_bytes())
-            if plan["format"] <= FORMAT:
+            if count("format", plan["format"]) <= FORMAT:
                 if not isinstance(plan["env"], str):
                     raise TypeError(f"env must be an environment's id, not {plan['env']!r}")
                 return plan["env"], count("steps", plan["steps"])
@@ -67,15 +63,23 @@ class Run:
             raise ValueError(error) from None
         return rows[:-1] if rows and not lines[-1].endswith("\n") and None in rows[-1].values() else rows
 
+    def _keep_rows(self, steps_done: int) -> None:
+        table = csv.DictWriter(text := io.StringIO(), COLUMNS, lineterminator="\n")
+        table.writeheader()
+        try:
+            with understanding(self.metrics):
+                table.writerows(row for row in self._rows() if int(row["num_timesteps"]) <= steps_done)
+        except ValueError as error:
+            raise ValueError(
+                f"{error}. If it was edited, or saved by a spreadsheet, move it away: "
+                "the run resumes without it"
+            ) from error
+        replace_file(self.metrics, text.getvalue().encode())
+
     @contextmanager
     def log(self, steps_done: int) -> Iterator[Callable[[TrainingInfo], None]]:
         """Yields a function that records an update. Rows from beyond the checkpoint are dropped."""
-        with understanding(self.metrics):
-            kept = [row for row in self._rows() if int(row["num_timesteps"]) <= steps_done]
-            earlier = csv.DictWriter(text := io.StringIO(), COLUMNS, lineterminator="\n")
-            earlier.writeheader()
-            earlier.writerows(kept)
-        replace_file(self.metrics, text.getvalue().encode())
+        self._keep_rows(steps_done)
         with ExitStack() as stack:
             file = stack.enter_context(self.metrics.open("a", buffering=1, newline="", encoding="utf-8"))
             table, board = csv.writer(file, lineterminator="\n"), None
