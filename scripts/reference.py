@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import importlib
-import importlib.util
 import inspect
 import itertools
 import re
@@ -18,8 +17,9 @@ MODULES = ["ppo_core", "ppo_core.gpu", "ppo_core.nn", "ppo_core.compat.stateset"
 WIDTH = 110
 HEADER = """# Reference
 
-Every public name, as `help()` describes it. [Conventions](conventions.md) hold for all functions, and
-[Functions](functions.md) sorts them by purpose. `python scripts/reference.py` writes this page."""
+Each public name, as `help()` describes it. [Conventions](conventions.md) hold for all functions, and
+[Functions](functions.md) sorts them by purpose. The modules for other libraries are in
+[Integrations](integrations.md) and [Ray](ray.md). `python scripts/reference.py` writes this page."""
 
 
 def prose(thing: Any) -> Iterator[str]:
@@ -100,7 +100,7 @@ def describe_module(path: str) -> Iterator[str]:
 
 
 def page() -> str:
-    sections = (describe_module(path) for path in MODULES if importlib.util.find_spec(path))
+    sections = (describe_module(path) for path in MODULES)
     return "\n\n".join([HEADER, *itertools.chain.from_iterable(sections)]) + "\n"
 
 

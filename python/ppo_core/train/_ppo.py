@@ -67,10 +67,10 @@ class TrainingInfo(UpdateStats):
 class PPO:
     """Proximal policy optimisation on a Gymnasium environment, with MLP networks.
 
-    `env` is an id, a function that makes one environment, an `Env` or a `VectorEnv`. The settings
-    have Stable-Baselines3's names and meanings. `norm_obs` and `norm_reward` are its `VecNormalize`.
-    Any `critic_` setting gives the critic an optimiser of its own. `n_workers` processes share the
-    `n_envs` environments; with `worker_backend="ray"` they are actors on a Ray cluster.
+    `env` is an id, a function that makes one environment, an `Env`, a `VectorEnv` or Stable-Baselines3's
+    `VecEnv`. The settings have that library's names and meanings. `norm_obs` and `norm_reward` are its
+    `VecNormalize`. Any `critic_` setting gives the critic an optimiser of its own. `n_workers` processes
+    share the `n_envs` environments; with `worker_backend="ray"` they are actors on a Ray cluster.
     """
 
     _source: Source | None
