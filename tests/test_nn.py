@@ -3,8 +3,8 @@
 import doctest
 import inspect
 import pickle
-import re
 
+import manual
 import numpy as np
 import ppo_core
 import pytest
@@ -295,8 +295,7 @@ def test_the_docstring_holds(name):
 
 
 def test_the_page_runs_and_names_everything():
-    page, names = (TESTS.parent / "docs" / "nn.md").read_text("utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    page, names = manual.PAGES["gpu"], manual.run("gpu", "Network blocks")
     assert names["fit"].loss < 1e-3
     assert {*CALLS, "ClippedGrads"} == set(nn.__all__) and all(f"`{name}" in page for name in nn.__all__)
 

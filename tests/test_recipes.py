@@ -1,8 +1,6 @@
 """Every code block of docs/recipes.md, against plain loops. tests/parity runs them against the peers."""
 
-import inspect
 import math
-import sys
 from statistics import fmean, stdev, variance
 from types import SimpleNamespace
 
@@ -75,12 +73,6 @@ def rows_gae(token_rewards, values, mask, lambdas):
     for i, (row, lam) in enumerate(zip(mask, np.broadcast_to(lambdas, len(mask)), strict=True)):
         advantages[i, row] = episode_gae(token_rewards[i, row], values[i, row], 0, 1, lam)
     return advantages
-
-
-def test_every_block_is_run_here():
-    source = inspect.getsource(sys.modules[__name__])
-    assert len(page.BLOCKS) == page.TEXT.count("```") // 2
-    assert [heading for heading in page.BLOCKS if f'"{heading}"' not in source] == []
 
 
 def test_grpo(b):

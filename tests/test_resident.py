@@ -3,9 +3,9 @@
 import copy
 import dataclasses
 import pickle
-import re
 import threading
 
+import manual
 import numpy as np
 import ppo_core
 import pytest
@@ -285,10 +285,8 @@ def test_threads_share_the_device_but_not_their_errors(gpu):
 
 
 def test_the_manual_runs(capsys):
-    before, names = ppo_core.info()["gpu"], {}
-    page = (TESTS.parent / "docs" / "gpu.md").read_text("utf-8")
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
+    before = ppo_core.info()["gpu"]
+    names = manual.run("gpu", "Arrays that stay there", "Bad values", "Adapters")
     ppo_core.gpu.use(before)
     assert names["result"].count == names["mask"].numpy().sum()
     assert "whiten met a bad value on the GPU: " in capsys.readouterr().out

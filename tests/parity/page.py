@@ -1,34 +1,19 @@
 """Runs the code blocks and table rows of docs/recipes.md, here and in tests/test_recipes.py."""
 
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
+import manual
 import numpy as np
 import ppo_core
 
-TEXT = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
-
-
-def _blocks():
-    blocks, heading = {}, None
-    for match in re.finditer(r"^```python\n(.*?)^```$|^#+ ([^\n]+)$", TEXT, re.MULTILINE | re.DOTALL):
-        if match[2]:
-            heading = match[2]
-        else:
-            assert heading not in blocks, f"two code blocks under {heading!r}"
-            blocks[heading] = match[1]
-    return blocks
-
-
-BLOCKS = _blocks()
+TEXT = manual.PAGES["recipes"]
 
 
 def run(heading, inputs, **more):
     """The names that are set once the block under `heading` has run."""
     names = {"np": np, "ppo_core": ppo_core, **vars(inputs), **more}
-    exec(compile(BLOCKS[heading], f"docs/recipes.md: {heading}", "exec"), names)
-    return SimpleNamespace(**names)
+    return SimpleNamespace(**manual.run("recipes", heading, **names))
 
 
 def table(header):

@@ -6,11 +6,11 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import manual
 import pytest
 import torch
 import trl
 from datasets import Dataset
-from parity import integrations_page
 from parity.page import close
 
 from examples import post_train as example
@@ -152,7 +152,7 @@ def test_the_loss_and_the_parameters_gradient_are_trls(step, their_inputs, tmp_p
 def test_the_page_computes_the_examples_loss(step):
     names = {"model": step.model, "old_logp": step.old_logp, "ref_logp": step.ref_logp}
     names["group_size"] = example.GROUP_SIZE
-    names = integrations_page.run("One update", "post-training", **names, **step.batch._asdict())
+    names = manual.run("post-training", "One update", **names, **step.batch._asdict())
     expected = example.objective("grpo", step.batch, step.logp, step.old_logp, step.ref_logp)
     close(names["result"].loss.item(), expected.loss, TOLERANCE)
     assert all(parameter.grad.any() for parameter in trained(step.model))

@@ -7,9 +7,9 @@ import runpy
 import time
 import uuid
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
+import manual
 import numpy as np
 import oracles
 import ppo_core
@@ -24,8 +24,6 @@ from ppo_core.train import _actors
 from ray_cluster import two_nodes
 from toy_envs import Clock, Faulty, Masked, weights
 
-ROOT = Path(__file__).parents[2]
-BLOCKS = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / "ray.md").read_text("utf-8"), re.S | re.M)
 SMALL = {"n_envs": 3, "n_steps": 16, "batch_size": 16, "n_epochs": 2, "net_arch": (8,), "seed": 0}
 ON_RAY = {"n_workers": 2, "worker_backend": "ray"}
 
@@ -67,8 +65,7 @@ def test_actors_do_not_change_the_run(tmp_path):
 
 
 def test_the_page_trains():
-    names = {}
-    exec(BLOCKS[0], names)
+    names = manual.run("ray", "Environments on actors")
     alone = PPO("CartPole-v1", n_envs=8, n_steps=256, seed=0).learn(4096)
     np.testing.assert_array_equal(weights(names["model"]), weights(alone))
 
@@ -154,8 +151,8 @@ def test_the_page_scores_groups_that_span_parquet_files(rows, tmp_path):
     (tmp_path / "rollouts").mkdir()
     for i, (start, count) in enumerate([(0, 1), (1, 0), (1, 250), (251, 349)]):
         pq.write_table(rows.slice(start, count), tmp_path / "rollouts" / f"{i}.parquet")
-    names = {}
-    exec(re.sub(r'"(rollouts|scored)"', lambda path: repr(str(tmp_path / path[1])), BLOCKS[1]), names)
+    names, code = {}, manual.block("ray", "Group advantages of a data set")
+    exec(re.sub(r'"(rollouts|scored)"', lambda path: repr(str(tmp_path / path[1])), code), names)
     scored, stats = pq.read_table(tmp_path / "scored").sort_by("row"), names["stats"]
     assert scored.drop_columns("advantage").to_pylist() == rows.to_pylist()
     rewards = rows["reward"].to_numpy()
@@ -173,7 +170,7 @@ def test_the_example_scores_jsonl_files_whose_rewards_differ_in_type(rows, tmp_p
     for row in rows[200:205] + rows[300:303]:
         row["reward"] = None
     folder = write_jsonl(tmp_path / "in", rows[:200], rows[200:205], rows[205:])
-    example = runpy.run_path(str(ROOT / "examples" / "ray_rollouts.py"))
+    example = runpy.run_path(str(manual.ROOT / "examples" / "ray_rollouts.py"))
     example["main"](["jsonl", folder, str(tmp_path / "out"), "--nan", "skip"])
     rewards = np.array([row["reward"] for row in rows], float)
     scored = pq.read_table(tmp_path / "out").sort_by("row")

@@ -4,6 +4,7 @@ from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
+import manual
 import numpy as np
 import ppo_core
 import pytest
@@ -11,7 +12,6 @@ import stable_baselines3
 import torch
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
-from parity import integrations_page
 from parity.page import close
 from ppo_core.integrations import sb3
 from stable_baselines3.common.env_util import make_vec_env
@@ -154,11 +154,11 @@ def test_training_starts_new_episodes_only_after_evaluate_policy_has_used_its_en
 
 
 def test_the_page_on_the_buffer(tmp_path):
-    integrations_page.run("Its trainers with our GAE")["model"].save(tmp_path / "model")
+    manual.run("integrations", "Its trainers with our GAE")["model"].save(tmp_path / "model")
     assert (
         type(stable_baselines3.PPO.load(tmp_path / "model", device="cpu").rollout_buffer) is sb3.RolloutBuffer
     )
 
 
 def test_the_page_on_our_trainer():
-    assert integrations_page.run("Our trainer with its environments")["mean"] > 100  # 22 at random
+    assert manual.run("integrations", "Our trainer with its environments")["mean"] > 100  # 22 at random

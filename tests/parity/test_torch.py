@@ -7,12 +7,12 @@ import subprocess
 import sys
 import textwrap
 
+import manual
 import numpy as np
 import ppo_core
 import ppo_core.torch as rl
 import pytest
 import torch
-from parity import integrations_page
 from parity.torch_calls import DIFFERENTIABLE, calls, fields, gradients, outputs
 from torch.testing import assert_close
 
@@ -267,7 +267,7 @@ def test_cpu_tensors_are_not_copied():
 
 
 def test_the_page_gives_the_gradient_that_torch_does():
-    names = integrations_page.run("PyTorch")
+    names = manual.run("integrations", "PyTorch")
     logits, mask = names["logits"].detach().requires_grad_(), names["mask"]
     logp = logits.log_softmax(-1).gather(-1, names["tokens"][..., None])[..., 0]
     loss = -((logp - logp.detach()).exp() * names["advantages"][:, None])[mask].mean()

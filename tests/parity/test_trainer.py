@@ -1,12 +1,12 @@
 """The learner against Stable-Baselines3, and so against torch's autograd and Adam."""
 
 import gymnasium as gym
+import manual
 import numpy as np
 import ppo_core
 import pytest
 import stable_baselines3 as sb3
 import torch
-import training_page
 from ppo_core.train._learner import Experience
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -179,5 +179,5 @@ def test_the_normalisers_are_vec_normalize():
 
 def test_torch_runs_a_saved_policy_as_the_docs_show(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    variables = training_page.run("PPO", "A saved policy in torch")
+    variables = manual.run("training", "PPO", "A saved policy in torch")
     np.testing.assert_allclose(variables["best"].detach(), variables["action"], atol=1e-6)

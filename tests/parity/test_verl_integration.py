@@ -8,10 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import torch
-from parity import integrations_page, page
+from parity import page
 from parity.page import close
 from ppo_core.integrations import verl as opt_in
 
@@ -166,7 +167,7 @@ def test_it_is_off_until_asked_for_and_can_be_undone():
     importlib.reload(opt_in)
     assert {function.__module__ for function in in_use().values()} == {algos.__name__}
     assert not opt_in.is_enabled()
-    integrations_page.run("From your own launcher"), opt_in.enable()
+    manual.run("integrations", "From your own launcher"), opt_in.enable()
     assert opt_in.is_enabled() and get_ppo_ray_runtime_env()["env_vars"][VARIABLE] == PLUGIN
     for name, ours in in_use().items():
         assert ours.__module__ == opt_in.__name__
@@ -194,9 +195,13 @@ def test_a_verl_with_other_arguments_is_refused(monkeypatch):
     assert not opt_in.is_enabled() and algos.compute_gae_advantage_return is THEIRS["gae"]
 
 
+def test_the_readme_gives_the_same_setting():
+    assert shlex.split(manual.block("integrations", "verl", "sh"))[-1] in manual.PAGES["README"].split()
+
+
 def test_it_reaches_the_actor_that_verls_launcher_starts(tmp_path):
     """verl_launcher.py starts a job with the page's setting and one after `enable()`. Each actor checks."""
-    setting = shlex.split(integrations_page.block("verl", "sh"), comments=True)[-1]
+    setting = shlex.split(manual.block("integrations", "verl", "sh"), comments=True)[-1]
     # Without this file Ray asks the clouds' metadata addresses where it runs, even with its reports off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     local = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

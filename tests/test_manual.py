@@ -1,0 +1,84 @@
+"""Every snippet of the manual is run by some test, its commands work, and its links lead somewhere."""
+
+import ast
+import re
+import shlex
+from pathlib import Path
+
+import manual
+import pytest
+from harness import TESTS
+from ppo_core import PPO
+from ppo_core._cli import main
+
+
+def blocks_that_tests_run():
+    """The page and heading of each `manual.run` and `manual.block` in a test, and of each recipe's `run`."""
+    for path in TESTS.rglob("test_*.py"):
+        for call in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(call, ast.Call):
+                function = ast.unparse(call.func)
+                words = [one.value for one in call.args if isinstance(one, ast.Constant)]
+                if function == "manual.run" or (function == "manual.block" and len(words) == 2):
+                    yield from ((words[0], heading) for heading in words[1:])
+                elif function == "run" and path.name == "test_recipes.py":
+                    yield from (("recipes", heading) for heading in words)
+
+
+def test_a_test_runs_every_python_block():
+    """`manual.block` refuses a heading with two blocks, so each is run by itself."""
+    blocks = {(block.page, block.heading) for block in manual.BLOCKS if block.language == "python"}
+    assert blocks == set(blocks_that_tests_run())
+
+
+@pytest.mark.parametrize("page", sorted(manual.PAGES))
+def test_no_block_is_overlooked(page):
+    """The reference's `pycon` blocks are the docstrings' examples, which run as doctests."""
+    languages = [block.language for block in manual.BLOCKS if block.page == page]
+    assert len(re.findall(r"^[\s>]*(```|~~~)", manual.PAGES[page], re.MULTILINE)) == 2 * len(languages)
+    assert set(languages) <= ({"pycon", "text"} if page == "reference" else {"python", "sh", "toml", "text"})
+
+
+def commands(*pages):
+    """The arguments of each `ppo-core` command in these pages' shell blocks."""
+    scripts = [block.code for block in manual.BLOCKS if block.language == "sh" and block.page in pages]
+    lines = [line for script in scripts for line in re.split(r"\n|&&", script)]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.split()[:1] == ["ppo-core"]]
+
+
+@pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_no_other_page_has_a_command():
+    assert commands(*set(manual.PAGES) - {"README", "training", "gpu"}) == []
+
+
+def test_the_readmes_commands(in_an_empty_folder, capsys):
+    assert [main(arguments) for arguments in commands("README")] == [0, 0]
+    assert float(re.search(r"mean return ([\d.]+)", capsys.readouterr().out)[1]) > 100  # 22 at random
+
+
+def test_the_training_guides_commands(in_an_empty_folder):
+    Path("swing.toml").write_text(manual.block("training", "The command line", "toml"))
+    assert {main(arguments) for arguments in commands("training")} == {0}
+    assert PPO.load("runs/swing/checkpoint.safetensors").num_timesteps == 10_240
+    assert Path("swing.gif").read_bytes().startswith(b"GIF")
+
+
+def test_the_gpu_guides_commands(gpu, in_an_empty_folder):
+    """They run at the smallest size, as the default takes minutes."""
+    for arguments in commands("gpu"):
+        assert main([*arguments, *(["--size", "10", "--no-torch"] * (arguments[0] == "bench"))]) == 0
+
+
+@pytest.mark.parametrize("page", sorted(manual.PAGES))
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", manual.PAGES[page], flags=re.DOTALL)
+    folder = manual.ROOT if page == "README" else manual.ROOT / "docs"
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        assert (folder / file).exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.+)$", manual.PAGES[Path(file).stem or page], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
