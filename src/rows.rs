@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::array::Shape;
-use crate::error::{check_room, ensure, refuse, try_vec};
+use crate::error::{check_room, ensure, refuse, try_read};
 use crate::{Array, Result};
 
 #[derive(Debug, Clone)]
@@ -49,8 +49,7 @@ impl Rows {
 
     fn packed(name: &str, total: usize, lengths: &Array) -> Result<Self> {
         ensure!(lengths.shape().len() == 1, "lengths must be 1-D, but has shape {}", Shape(lengths.shape()));
-        let mut sizes = try_vec(0i64, lengths.len())?;
-        lengths.read(0, &mut sizes);
+        let sizes = try_read::<i64>(lengths)?;
         if let Some(i) = sizes.iter().position(|&size| size < 0) {
             refuse!("lengths[{i}] is {}, but must be an integer from 0 to {total}", lengths.get::<f64>(i));
         }
@@ -81,12 +80,20 @@ impl Rows {
         self.start(self.count())
     }
 
+    /// The length of the rows, if they all have the same. A packed batch of no rows counts as 1.
+    pub fn common_length(&self) -> Option<usize> {
+        match self {
+            Self::Uniform { width, .. } => Some(*width),
+            Self::Packed(starts) => {
+                let length = starts.get(1).copied().unwrap_or(1);
+                starts.windows(2).all(|pair| pair[1] - pair[0] == length).then_some(length)
+            }
+        }
+    }
+
     /// Whether row `i` is item `i`.
     pub fn are_items(&self) -> bool {
-        match self {
-            Self::Uniform { width, .. } => *width == 1,
-            Self::Packed(starts) => starts.iter().enumerate().all(|(i, &start)| i == start),
-        }
+        self.common_length() == Some(1)
     }
 
     #[inline]

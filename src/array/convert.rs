@@ -90,19 +90,27 @@ impl Array<'_> {
         assert!(out.is_empty() || !self.data.is_null(), "the host read an array on the GPU");
         let dense = [(self.len, self.dtype.size() as isize)];
         let axes = if self.strided.is_empty() { &dense[..] } else { &self.strided[..] };
-        let (width, stride) = axes[0];
+        let ((width, stride), (height, pitch)) = (axes[0], axes.get(1).copied().unwrap_or((1, 0)));
         while !out.is_empty() {
             let (mut offset, mut rest) = (0, start);
             for &(len, stride) in axes {
                 offset += (rest % len) as isize * stride;
                 rest /= len;
             }
-            let (part, later) = out.split_at_mut((width - start % width).min(out.len()));
-            let run = Run { first: self.data.wrapping_offset(offset), stride, swapped: self.swapped };
-            // SAFETY: `part` ends with the innermost axis or before it, inside the array (see the assert).
-            unsafe { vectorized!(|_simd| run.read(self.dtype, part)) };
-            start += part.len();
-            out = later;
+            // The runs up to the end of the two innermost axes, with no division for each.
+            let (plane, later) = out.split_at_mut((width * height - start % (width * height)).min(out.len()));
+            let (mut skipped, mut first) = (start % width, self.data.wrapping_offset(offset));
+            (start, out) = (start + plane.len(), later);
+            vectorized!(|_simd| {
+                let mut plane = plane;
+                while !plane.is_empty() {
+                    let (part, later) = plane.split_at_mut((width - skipped).min(plane.len()));
+                    // SAFETY: `part` ends with the innermost axis or before it, inside the array (see the assert).
+                    unsafe { Run { first, stride, swapped: self.swapped }.read(self.dtype, part) };
+                    first = first.wrapping_offset(pitch - skipped as isize * stride);
+                    (plane, skipped) = (later, 0);
+                }
+            });
         }
     }
 }
@@ -119,16 +127,20 @@ impl Run {
     /// The run must have `out.len()` readable elements of type `dtype`.
     #[inline(always)]
     unsafe fn read<C: Convert>(&self, dtype: Dtype, out: &mut [C]) {
+        // A loop for each of the `$step`s, in elements, that is common enough to be put on vectors.
         macro_rules! each {
-            ($bits:ty, $x:ident => $value:expr) => {{
+            ($bits:ty, $x:ident => $value:expr) => {
+                each!($bits, [1], $x => $value)
+            };
+            ($bits:ty, [$($step:literal),+], $x:ident => $value:expr) => {{
                 let first = self.first.cast::<$bits>();
-                if self.stride == size_of::<$bits>() as isize && !self.swapped {
+                $(if self.stride == $step * size_of::<$bits>() as isize && !self.swapped {
                     for (i, out) in out.iter_mut().enumerate() {
                         // SAFETY: element `i` of the run.
-                        let $x = unsafe { first.add(i).read_unaligned() };
+                        let $x = unsafe { first.offset(i as isize * $step).read_unaligned() };
                         *out = $value;
                     }
-                } else {
+                } else)+ {
                     for (i, out) in out.iter_mut().enumerate() {
                         // SAFETY: element `i` of the run.
                         let bits = unsafe { first.byte_offset(i as isize * self.stride).read_unaligned() };
@@ -140,7 +152,7 @@ impl Run {
         }
         let halves = self.first.cast::<f16>();
         match dtype {
-            Dtype::Bool => each!(u8, x => C::from_i64((x != 0).into())),
+            Dtype::Bool => each!(u8, [1, 2, -1], x => C::from_i64((x != 0).into())),
             Dtype::U8 => each!(u8, x => C::from_i64(x.into())),
             Dtype::I8 => each!(i8, x => C::from_i64(x.into())),
             Dtype::U16 => each!(u16, x => C::from_i64(x.into())),
@@ -155,8 +167,8 @@ impl Run {
             }
             Dtype::F16 => each!(u16, x => C::from_f32(f16::from_bits(x).to_f32())),
             Dtype::Bf16 => each!(u16, x => C::from_f32(bf16::from_bits(x).to_f32())),
-            Dtype::F32 => each!(u32, x => C::from_f32(f32::from_bits(x))),
-            Dtype::F64 => each!(u64, x => C::from_f64(f64::from_bits(x))),
+            Dtype::F32 => each!(u32, [1, 2, -1], x => C::from_f32(f32::from_bits(x))),
+            Dtype::F64 => each!(u64, [1, 2, -1], x => C::from_f64(f64::from_bits(x))),
         }
     }
 }

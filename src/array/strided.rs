@@ -3,14 +3,15 @@
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::{SimdBase, u8x16, u16x8, u32x8, u32x16, u64x4};
 
 use super::Array;
-use crate::cpu::parts;
+use crate::cpu::{Lanes, Simd, parts, vectorized};
 use crate::error::try_vec;
 
-/// The side of the squares that are turned over in the L1 cache.
-const SQUARE: usize = 32;
+/// The rows that are filled together.
+const BAND: usize = 64;
 
 /// A length and a stride in bytes.
 type Axis = (usize, isize);
@@ -55,14 +56,17 @@ impl Array<'_> {
 
     fn copy(&self, rows: usize, columns: Axis) -> Option<(Array<'static>, Vec<u64>)> {
         let mut words = try_vec(0u64, self.len.checked_mul(self.dtype.size())?.div_ceil(8)).ok()?;
-        // SAFETY: these are the array's own axes, and each type has the size of its elements.
+        let (data, output) = (self.data, &mut words[..]);
+        // SAFETY: these are the array's own axes, and each vector's lanes have the size of its elements.
         unsafe {
-            match self.dtype.size() {
-                1 => transpose::<u8>(self.data, rows, columns, &mut words),
-                2 => transpose::<u16>(self.data, rows, columns, &mut words),
-                4 => transpose::<u32>(self.data, rows, columns, &mut words),
-                _ => transpose::<u64>(self.data, rows, columns, &mut words),
-            }
+            vectorized!(|simd| match self.dtype.size() {
+                1 => transpose::<_, u8x16<_>, 16>(simd, data, rows, columns, output),
+                2 => transpose::<_, u16x8<_>, 8>(simd, data, rows, columns, output),
+                4 if Lanes::lanes_for(simd, &[0f32]) == 16 =>
+                    transpose::<_, u32x16<_>, 16>(simd, data, rows, columns, output),
+                4 => transpose::<_, u32x8<_>, 8>(simd, data, rows, columns, output),
+                _ => transpose::<_, u64x4<_>, 4>(simd, data, rows, columns, output),
+            });
         }
         let Self { dtype, len, swapped, weak, .. } = *self;
         let (data, shape) = (words.as_ptr().cast(), self.shape.clone());
@@ -70,23 +74,49 @@ impl Array<'_> {
     }
 }
 
+/// Turns over squares of `N` vectors of `N` lanes in registers, and the edges an element at a time.
+///
 /// # Safety
 /// `width` columns of `rows` adjoining elements must be readable from `data` on, `stride` bytes apart.
-unsafe fn transpose<E: Pod>(data: *const u8, rows: usize, (width, stride): Axis, words: &mut [u64]) {
-    let (output, mut square) = (bytemuck::cast_slice_mut::<u64, E>(words), [[E::zeroed(); SQUARE]; SQUARE]);
-    for columns in parts(0..width, SQUARE) {
-        for rows in parts(0..rows, SQUARE) {
-            for (column, piece) in columns.clone().zip(&mut square) {
-                let piece: &mut [u8] = bytemuck::cast_slice_mut(&mut piece[..rows.len()]);
-                let first =
-                    data.wrapping_offset(column as isize * stride).wrapping_add(rows.start * size_of::<E>());
-                // SAFETY: the piece is a part of one column.
-                unsafe { first.copy_to_nonoverlapping(piece.as_mut_ptr(), piece.len()) };
+#[inline(always)]
+unsafe fn transpose<S: Simd, V: SimdBase<S, Element: Pod>, const N: usize>(
+    simd: S,
+    data: *const u8,
+    rows: usize,
+    (width, stride): Axis,
+    output: &mut [u64],
+) {
+    let output = bytemuck::cast_slice_mut::<u64, V::Element>(output);
+    let address = |row: usize, column: usize| {
+        data.wrapping_offset(column as isize * stride).cast::<V::Element>().wrapping_add(row)
+    };
+    let (whole_rows, whole_columns) = (rows / N * N, width / N * N);
+    for rows in parts(0..whole_rows, BAND) {
+        for column in (0..whole_columns).step_by(N) {
+            for row in rows.clone().step_by(N) {
+                let mut square = [V::splat(simd, Zeroable::zeroed()); N];
+                for (i, vector) in square.iter_mut().enumerate() {
+                    // SAFETY: a part of one column.
+                    let lanes =
+                        unsafe { address(row, column + i).cast::<[V::Element; N]>().read_unaligned() };
+                    *vector = V::from_slice(simd, &lanes);
+                }
+                for _ in 0..N.ilog2() {
+                    let before = square;
+                    for i in 0..N / 2 {
+                        (square[2 * i], square[2 * i + 1]) = before[i].interleave(before[i + N / 2]);
+                    }
+                }
+                for (i, vector) in square.iter().enumerate() {
+                    vector.store_slice(&mut output[(row + i) * width + column..][..N]);
+                }
             }
-            for (i, row) in (0..SQUARE).zip(rows) {
-                let output = &mut output[row * width..][columns.clone()];
-                output.iter_mut().zip(&square).for_each(|(to, piece)| *to = piece[i]);
-            }
+        }
+    }
+    for row in 0..rows {
+        for column in if row < whole_rows { whole_columns } else { 0 }..width {
+            // SAFETY: an element of the array.
+            output[row * width + column] = unsafe { address(row, column).read_unaligned() };
         }
     }
 }

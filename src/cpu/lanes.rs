@@ -5,7 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 use fearless_simd::prelude::*;
 use fearless_simd::{Simd, SimdFloatElement};
 
-use super::{Real, partial};
+use super::{Real, WIDEST, partial};
 use crate::Output;
 
 type Native<T, S> = <T as SimdFloatElement>::Native<S>;
@@ -124,6 +124,11 @@ impl<T: Real, S: Simd> Lanes<T, S> {
         self.with(self.raw.abs())
     }
 
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        self.with(self.raw.sqrt())
+    }
+
     /// `self * factor + addend`, fused where the instruction set can.
     #[inline(always)]
     pub fn mul_add(self, factor: impl IntoLanes<T, S>, addend: impl IntoLanes<T, S>) -> Self {
@@ -165,6 +170,23 @@ impl<T: Real, S: Simd> Lanes<T, S> {
     #[inline(always)]
     pub fn tripped(self) -> bool {
         (!self.is_finite()).any()
+    }
+
+    /// Lane `i` is the sum of the lanes of vector `i`, added in pairs.
+    #[inline(always)]
+    pub fn totals(mut vectors: [Self; WIDEST]) -> Self {
+        macro_rules! halve {
+            ($($count:literal),+) => {$(
+                if Self::LEN > $count {
+                    for i in 0..$count {
+                        let (even, odd) = vectors[2 * i].raw.deinterleave(vectors[2 * i + 1].raw);
+                        vectors[i].raw = even + odd;
+                    }
+                }
+            )+};
+        }
+        halve!(8, 4, 2, 1);
+        vectors[0]
     }
 
     #[inline(always)]

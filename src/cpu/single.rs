@@ -8,11 +8,6 @@ use fearless_simd::prelude::*;
 use super::{Lanes, Real};
 
 impl<S: Simd> Lanes<f32, S> {
-    #[inline(always)]
-    pub fn sqrt(self) -> Self {
-        self.with(self.raw.sqrt())
-    }
-
     /// The hyperbolic tangent, to three units in the last place. NaN gives any value.
     #[inline(always)]
     pub fn tanh(self) -> Self {

@@ -47,7 +47,7 @@ impl<T: Convert> Source<'_, T> {
 
     /// `len` elements, which start with those in `range`.
     #[inline(always)]
-    pub(super) fn padded(&mut self, range: Range<usize>, len: usize) -> &[T] {
+    pub fn padded(&mut self, range: Range<usize>, len: usize) -> &[T] {
         match self.in_place.and_then(|all| all.get(range.start..range.start + len)) {
             Some(values) => values,
             None => self.convert(range, len),
@@ -90,10 +90,13 @@ impl<'a> Flags<'a> {
     #[inline(always)]
     pub fn read<S: Simd>(&mut self, simd: S, tile: Range<usize>) -> usize {
         let len = tile.len();
-        let words = self.bits.as_chunks_mut::<8>().0[..len.div_ceil(64)].iter_mut().enumerate();
+        let words = &mut self.bits.as_chunks_mut::<8>().0[..len.div_ceil(64)];
         let Some(source) = &mut self.bytes else {
-            if self.absent {
-                words.for_each(|(i, word)| *word = leading(len - 64 * i).to_le_bytes());
+            if self.absent
+                && let Some((last, whole)) = words.split_last_mut()
+            {
+                whole.fill([u8::MAX; 8]);
+                *last = leading(len - 64 * whole.len()).to_le_bytes();
             }
             return if self.absent { len } else { 0 };
         };
@@ -106,15 +109,20 @@ impl<'a> Flags<'a> {
                 bytes
             }
         };
-        let mut count = 0;
-        for (i, word) in words {
-            let rest = &bytes[64 * i..];
-            let set = match rest.get(..64) {
-                Some(whole) => !u8x64::from_slice(simd, whole).simd_eq(0).to_bitmask(),
-                None => rest.iter().rev().fold(0, |set, &byte| set << 1 | u64::from(byte != 0)),
-            } & leading(len - 64 * i);
-            count += set.count_ones() as usize;
-            *word = set.to_le_bytes();
+        let (mut count, whole) = (0, bytes.as_chunks::<64>().0);
+        for (word, bytes) in words[..len / 64].iter_mut().zip(whole) {
+            let set = !u8x64::from_slice(simd, bytes).simd_eq(0).to_bitmask();
+            (count, *word) = (count + set.count_ones() as usize, set.to_le_bytes());
+        }
+        if let Some(word) = words.get_mut(len / 64) {
+            let set = match whole.get(len / 64) {
+                Some(bytes) => !u8x64::from_slice(simd, bytes).simd_eq(0).to_bitmask() & leading(len % 64),
+                None => bytes[len / 64 * 64..len]
+                    .iter()
+                    .rev()
+                    .fold(0, |set, &byte| set << 1 | u64::from(byte != 0)),
+            };
+            (count, *word) = (count + set.count_ones() as usize, set.to_le_bytes());
         }
         count
     }

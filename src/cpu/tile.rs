@@ -16,7 +16,7 @@ pub(crate) struct Tile<'a, T>(&'a [T]);
 
 impl<'a, T: Real> Tile<'a, T> {
     #[inline(always)]
-    fn new(values: &'a [T]) -> Self {
+    pub fn new(values: &'a [T]) -> Self {
         assert!(values.len() >= WIDEST);
         Self(values)
     }
@@ -34,10 +34,14 @@ impl<'a, T: Real> Tile<'a, T> {
     pub fn load<S: Simd>(self, simd: S, at: usize) -> Lanes<T, S> {
         Lanes::load(simd, self.slice(at, Lanes::<T, S>::LEN), 0)
     }
+}
 
+impl<T: Real> Source<'_, T> {
+    /// The elements in `range`, to be loaded from any position among them.
     #[inline(always)]
-    pub fn load_wide<S: Simd>(self, simd: S, at: usize) -> Lanes<f64, S> {
-        Lanes::load_wide(simd, self.slice(at, Lanes::<f64, S>::LEN), 0)
+    pub fn tile(&mut self, range: Range<usize>) -> Tile<'_, T> {
+        let len = range.len() + WIDEST;
+        Tile::new(&self.padded(range, len)[..len])
     }
 }
 
@@ -67,12 +71,6 @@ impl<'a, T: Real> SpreadSource<'a, T> {
     #[inline(always)]
     pub fn read<S: Simd>(&mut self, simd: S, items: Range<usize>) -> Tile<'_, T> {
         let reach = items.len().next_multiple_of(Lanes::<T, S>::LEN);
-        self.read_reaching(simd, items, reach)
-    }
-
-    /// As [`Self::read`], for loads that touch `reach` elements: the items, and fewer than [`WIDEST`] more.
-    #[inline(always)]
-    pub fn read_reaching<S: Simd>(&mut self, simd: S, items: Range<usize>, reach: usize) -> Tile<'_, T> {
         let Some(source) = &mut self.source else { return Tile::new(&self.same) };
         let Some(rows) = self.rows else { return Tile::new(source.padded(items, reach.max(WIDEST))) };
         let covering = rows.covering(&items);

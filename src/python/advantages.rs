@@ -2,9 +2,9 @@
 
 use pyo3::PyResult;
 
-use super::argument::{self, Argument};
-use super::functions;
+use super::argument::{self, Argument, Value};
 use super::results::ESTIMATES;
+use super::{functions, series};
 use crate::{DiscountedReturns, Gae, GroupAdvantages, GroupedRewards, TokenGae, Trajectory, Whiten};
 
 #[inline]
@@ -54,6 +54,12 @@ functions! {
     fn gae(call: rewards, values; *, terminated = None, truncated = None, last_value = None,
         final_values = None, mask = None, gamma = 0.99, gae_lambda = 0.95, time_axis = 0, device = None,
         out = None) {
+        let options = [terminated, truncated, last_value, final_values, mask, time_axis, device, out];
+        if options.iter().all(|option| option.object().is_none()) && !matches!(time_axis.value, Value::None)
+            && let Some((advantages, Some(returns))) = series::estimates([rewards, values, gamma, gae_lambda], true)
+        {
+            return ESTIMATES.of(advantages, returns);
+        }
         device.device()?;
         let trajectory =
             trajectory([rewards, terminated, truncated, last_value, final_values, mask, gamma, time_axis])?;

@@ -8,6 +8,7 @@ use super::call::{Call, Ndarray, Placement, dtype_of};
 use super::gpu::GpuArray;
 use crate::array::Dtype;
 use crate::check::Choice;
+use crate::error::try_read;
 use crate::{Array, Band, Error, Groups, Operand};
 
 /// What was passed, or the default.
@@ -103,7 +104,7 @@ impl<'c, 'py> Argument<'c, 'py> {
     }
 
     #[inline]
-    fn plain(self) -> Option<Array<'c>> {
+    pub fn plain(self) -> Option<Array<'c>> {
         let array = self.object()?.cast_exact::<PyUntypedArray>().ok()?;
         dtype_of(array).map(|(dtype, swapped)| self.call.borrow(self.name, array.clone(), dtype, swapped))
     }
@@ -188,11 +189,22 @@ impl<'c, 'py> Argument<'c, 'py> {
         }
     }
 
+    /// A Python float, or the default.
+    #[inline]
+    pub fn float(self) -> Option<f64> {
+        match self.value {
+            Value::Number(number) => Some(*number),
+            Value::Object(object) => object.cast::<PyFloat>().ok().map(|float| float.value()),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn number(self) -> PyResult<f64> {
+        if let Some(number) = self.float() {
+            return Ok(number);
+        }
         match self.value {
-            Value::Number(number) => Ok(*number),
-            Value::Object(object) if object.is_instance_of::<PyFloat>() => object.extract(),
             // An integer that no float holds is refused by the check of its range.
             Value::Object(object) if object.is_instance_of::<PyInt>() => {
                 Ok(object.extract().unwrap_or(f64::INFINITY))
@@ -232,9 +244,7 @@ impl<'c, 'py> Argument<'c, 'py> {
         if array.shape().len() != 1 {
             return Err(Error::Value(self.message("a sequence of numbers")).into());
         }
-        let mut numbers = crate::error::try_vec(0.0, array.len())?;
-        array.read(0, &mut numbers);
-        Ok(numbers)
+        Ok(try_read(&array)?)
     }
 
     pub fn pair(self) -> PyResult<[f64; 2]> {

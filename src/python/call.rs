@@ -156,6 +156,11 @@ impl<'py> Call<'py> {
         }
     }
 
+    /// Has the results be float32, unless an array has asked for float64.
+    pub fn prefer_single(&self) {
+        self.double.set(self.double.get().or(Some(false)));
+    }
+
     pub fn is_double(&self) -> bool {
         self.double.get().unwrap_or(self.device() == Device::Cpu)
     }

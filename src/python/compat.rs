@@ -5,7 +5,7 @@ use pyo3::types::PyList;
 
 use super::argument::{Argument, Value};
 use super::call::Allocated;
-use super::functions;
+use super::{functions, series};
 use crate::array::Shape;
 use crate::cpu::pool;
 use crate::{Array, Device, Error, Output, Result, Trajectory};
@@ -40,6 +40,9 @@ impl<'c> Episode<'c> {
 functions! {
     /// The GAE advantages of one episode, as float64. `values` may have one more step, to bootstrap from.
     fn compute_gae(call: rewards, values; gamma = 0.99, gae_lambda = 0.95) {
+        if let Some((advantages, _)) = series::estimates([rewards, values, gamma, gae_lambda], false) {
+            return Ok(advantages);
+        }
         let (gamma, gae_lambda) = (gamma.number()?, gae_lambda.number()?);
         let (episode, (advantages, output)) = Episode::read(rewards, values, gamma)?;
         call.run(|_| episode.run(gae_lambda, output)).map(|()| advantages)

@@ -15,6 +15,7 @@ mod off_policy;
 mod results;
 mod rewards;
 mod running;
+mod series;
 mod stats;
 mod tensors;
 

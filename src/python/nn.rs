@@ -6,10 +6,10 @@ use pyo3::types::{PyList, PyTuple};
 use super::argument::{Argument, Value};
 use super::functions;
 use super::results::{Fields, Scalars};
+use crate::Error;
 use crate::later::Later;
 use crate::nn::Adam;
 use crate::nn::ops::Op;
-use crate::{Array, Error};
 
 struct Norm(f64);
 
@@ -26,18 +26,13 @@ fn items<'py>(argument: Argument<'_, 'py>) -> Option<Vec<Value<'py>>> {
     object.try_iter().ok()?.map(|item| item.ok().map(Value::Object)).collect()
 }
 
-/// Has the call's results be float32, whatever its inputs are.
-fn in_single_precision(out: Argument) {
-    out.call.vote(&Array::from(&[0.0f32]));
-}
-
 fn one<'py>(op: &Op, out: Argument<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-    in_single_precision(out);
+    out.call.prefer_single();
     out.call.fill(&op.shapes[0], out, |device, output| op.run(device, vec![output]).map(drop))
 }
 
 fn several<'py>(op: &Op, out: Argument<'_, 'py>) -> PyResult<(Bound<'py, PyAny>, Later<f64>)> {
-    in_single_precision(out);
+    out.call.prefer_single();
     let (call, count) = (out.call, op.shapes.len());
     let given = out.optional(|out| {
         let wrong = || Error::Value(format!("out must be a sequence of {count} arrays, one for each result"));

@@ -1,9 +1,9 @@
 //! Builds the classes of `ppo_core._results`.
 
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCFunction, PyDict, PyTuple};
+use pyo3::types::{PyCFunction, PyDict, PyType};
+use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::later::Later;
 use crate::{ImportanceStats, PolicyStats, ValueStats};
@@ -18,24 +18,29 @@ fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
 /// A named tuple of two arrays.
 pub(super) struct NamedPair {
     name: &'static str,
-    /// `tuple.__new__` and the class. The class's own `__new__` is Python code, and slow.
-    parts: PyOnceLock<(Py<PyAny>, Py<PyAny>)>,
+    class: PyOnceLock<Py<PyType>>,
 }
 
-pub(super) static ESTIMATES: NamedPair = NamedPair { name: "Estimates", parts: PyOnceLock::new() };
-pub(super) static LOG_PROBS: NamedPair = NamedPair { name: "LogProbs", parts: PyOnceLock::new() };
+pub(super) static ESTIMATES: NamedPair = NamedPair { name: "Estimates", class: PyOnceLock::new() };
+pub(super) static LOG_PROBS: NamedPair = NamedPair { name: "LogProbs", class: PyOnceLock::new() };
 
 impl NamedPair {
+    /// Calls the C function behind `tuple.__new__`. The class's own `__new__` is Python code, and slow.
     #[inline]
     pub fn of<'py>(&self, first: Object<'py>, second: Object<'py>) -> PyResult<Object<'py>> {
         let py = first.py();
-        let (new, class) = self.parts.get_or_try_init(py, || {
-            PyResult::Ok((
-                py.get_type::<PyTuple>().getattr("__new__")?.unbind(),
-                class(py, self.name)?.unbind(),
-            ))
-        })?;
-        new.bind(py).call1((class, (first, second)))
+        let class = self.class.import(py, "ppo_core._results", self.name)?;
+        let arguments = ((first, second),).into_pyobject(py)?;
+        // SAFETY: that slot holds a `newfunc`, the class is a subtype of tuple, and the result is a new
+        // reference, or null with an exception set.
+        unsafe {
+            let new = ffi::PyType_GetSlot(&raw mut ffi::PyTuple_Type, ffi::Py_tp_new);
+            let new = std::mem::transmute::<*mut std::ffi::c_void, ffi::newfunc>(new);
+            Bound::from_owned_ptr_or_err(
+                py,
+                new(class.as_type_ptr(), arguments.as_ptr(), std::ptr::null_mut()),
+            )
+        }
     }
 }
 

@@ -17,6 +17,8 @@ pub(super) mod gpu;
 mod tokens;
 mod trajectory;
 
+#[cfg(feature = "python")]
+pub(crate) use cpu::series;
 pub use tokens::TokenGae;
 pub use trajectory::{DiscountedReturns, Gae, ShapeRewards, Trajectory};
 

@@ -1,18 +1,19 @@
 //! The Gaussian loss on vectors, a block of samples at a time.
 //!
-//! Only the sums go row by row. The rest treats a block as one flat array, so any width fills the lanes.
+//! A block is walked in strips one vector wide, so that what depends on the column stays in registers.
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{HALF_LN_TWO_PI, Outputs, Plan};
 use crate::array::any_double;
 use crate::cpu::{
-    Lanes, Mask, Merge, Real, Simd, Source, Sum, WIDEST, Wide, map_reduce, prefetch, vectorized,
+    Lanes, Mask, Merge, RUN, Real, Simd, Source, Sum, TILE, Tile, WIDEST, Wide, map_reduce, parts, prefetch,
+    vectorized,
 };
 use crate::fault::Alarm;
-use crate::ops::heads::cpu::Block;
+use crate::ops::heads::cpu::{BLOCK, Block};
 use crate::ops::tally::Tally;
 use crate::{Output, Result};
 
@@ -48,16 +49,11 @@ fn typed<T: Real>(
     let outputs = ((Wide(grad_mean, width), per_sample), logp);
     let (tally, Columns(mut sums)) =
         map_reduce(plan.head.count, 2 * width + 8, outputs, |range, ((grad_mean, per_sample), logp)| {
-            let grads = (grad_mean.0, per_sample.map(|wide| wide.0));
-            vectorized!(|simd| samples(
-                Block::<T, _>::new(simd, &plan.head, scale, alarm),
-                simd,
-                plan,
-                range,
-                grads,
-                logp,
-                alarm
-            ))
+            let task = Task { plan, alarm, scale, range, grad_mean: grad_mean.0, logp };
+            match per_sample {
+                None => vectorized!(|simd| task.run::<T, _, true>(simd, Output::F32(&mut []))),
+                Some(Wide(grad, _)) => vectorized!(|simd| task.run::<T, _, false>(simd, grad)),
+            }
         })?;
     if plan.shared {
         sums.resize(width, 0.0);
@@ -66,124 +62,157 @@ fn typed<T: Real>(
     Ok(tally)
 }
 
-/// A value for each element of a block, and a vector's worth of padding. Only very wide rows allocate.
-type Scratch<T> = SmallVec<[T; 1536]>;
-
-/// Fills `inverses` with `1 / std`.
-#[inline(always)]
-fn invert<T: Real, S: Simd>(simd: S, log_std: &[T], inverses: &mut [T]) {
-    for at in Lanes::offsets_for(simd, log_std) {
-        (-Lanes::load(simd, log_std, at)).exp().store(inverses, at);
-    }
-}
-
-/// The sum of the first `width` values, or of their squares.
-#[inline(always)]
-fn total<T: Real, S: Simd, const SQUARES: bool>(simd: S, values: &[T], width: usize) -> f64 {
-    let lanes = Lanes::<f64, S>::LEN;
-    let last = width.saturating_sub(1) / lanes * lanes;
-    let tail = Mask::leading(simd, width - last).keep(Lanes::load_wide(simd, values, last));
-    let mut sum = if SQUARES { tail * tail } else { tail };
-    for whole in values[..last].chunks_exact(lanes) {
-        let x = Lanes::load_wide(simd, whole, 0);
-        sum = if SQUARES { x.mul_add(x, sum) } else { x + sum };
-    }
-    sum.total()
-}
-
-#[inline(always)]
-fn samples<T: Real, S: Simd>(
-    mut block: Block<T, S>,
-    simd: S,
-    plan: &Plan,
+struct Task<'a, 'o> {
+    plan: &'a Plan<'a>,
+    alarm: &'a Alarm,
+    scale: f64,
     range: Range<usize>,
-    (mut grad_mean, mut grad_log_std): (Output, Option<Output>),
-    mut logp: Output,
-    alarm: &Alarm,
-) -> (Tally, Columns) {
-    let (width, shared, lanes) = (plan.head.width, plan.shared, Lanes::<T, S>::LEN);
-    let [mut means, mut log_stds, mut actions] =
-        [plan.mean, plan.log_std, &plan.head.samples.actions].map(Source::<T>::new);
-    let longest = plan.head.blocks(range.clone()).next().map_or(0, |samples| samples.len() * width);
-    let (mut zs, mut inverses, mut slopes, mut sums) =
-        (Scratch::new(), Scratch::new(), Scratch::new(), Scratch::new());
-    for scratch in [&mut zs, &mut inverses, &mut slopes] {
-        scratch.resize(longest + WIDEST, T::default());
-    }
-    let (zs, inverses, slopes) = (&mut zs[..], &mut inverses[..], &mut slopes[..]);
-    let mut log_scale = 0.0;
-    if shared {
-        sums.resize(longest + WIDEST, 0.0);
-        let log_std = log_stds.read(0..width);
-        log_scale = total::<T, S, false>(simd, log_std, width);
-        invert(simd, log_std, inverses);
-        let mut filled = width;
-        while filled < longest {
-            inverses.copy_within(..filled.min(longest - filled), filled);
-            filled *= 2;
-        }
-    }
-    let (sums, zero, of_entropy) = (&mut sums[..], Lanes::<T, S>::splat(simd, 0.0), block.of_entropy());
-    let (mut steepest_mean, mut steepest_log_std) = (zero, zero);
-    for samples in plan.head.blocks(range.clone()) {
-        let (first, count, len) = (samples.start - range.start, samples.len(), samples.len() * width);
-        let elements = samples.start * width..samples.end * width;
-        let (means, actions) = (&means.read(elements.clone())[..len], &actions.read(elements.clone())[..len]);
-        let log_stds = if shared { &[] } else { log_stds.read(elements) };
-        invert(simd, log_stds, inverses);
-        for (((z, inverse), mean), action) in zs.iter_mut().zip(&*inverses).zip(means).zip(actions) {
-            *z = (*action - *mean) * *inverse;
-        }
-        let all_live = block.open(samples.clone());
-        for i in 0..count {
-            // The next block arrives while this one is summed.
-            prefetch(means, (len + i * width) as isize);
-            prefetch(actions, (len + i * width) as isize);
-            let log_scale =
-                if shared { log_scale } else { total::<T, S, false>(simd, &log_stds[i * width..], width) };
-            let constant = log_scale + width as f64 * HALF_LN_TWO_PI;
-            let squares = total::<T, S, true>(simd, &zs[i * width..], width);
-            block.set(i, -0.5 * squares - constant, constant + 0.5 * width as f64);
-        }
-        block.close(samples.clone(), logp.slice(first..first + count));
-        // Whole vectors run over into the next row, which then overwrites them. NaN marks what is not live.
-        for i in 0..count {
-            let slope = if all_live || block.is_live(i) { block.upstream(i)[0] } else { f64::NAN };
-            for lanes in slopes[i * width..][..width.next_multiple_of(lanes)].chunks_exact_mut(lanes) {
-                lanes.fill(T::from_f64(slope));
+    grad_mean: Output<'o>,
+    logp: Output<'o>,
+}
+
+impl Task<'_, '_> {
+    /// With a `SHARED` `log_std`, its gradient is returned and not written.
+    #[inline(always)]
+    fn run<T: Real, S: Simd, const SHARED: bool>(
+        self,
+        simd: S,
+        mut grad_log_std: Output,
+    ) -> (Tally, Columns) {
+        let Self { plan, alarm, scale, range, mut grad_mean, mut logp } = self;
+        let (width, mut block) = (plan.head.width, Block::<T, S>::new(simd, &plan.head, scale, alarm));
+        let [mut means, mut log_stds, mut actions] =
+            [plan.mean, plan.log_std, &plan.head.samples.actions].map(Source::<T>::new);
+        let (mut columns, mut inverses) = (Columns::default(), SmallVec::<[T; 64]>::new());
+        let (mut log_scales, mut steepest) = ([0.0; BLOCK], [Lanes::<T, S>::splat(simd, 0.0); 2]);
+        if SHARED {
+            let (log_std, padded) = (log_stds.read(0..width), width.next_multiple_of(WIDEST));
+            (columns.0, inverses) = (smallvec![0.0; padded], smallvec![T::default(); padded]);
+            for at in Lanes::offsets_for(simd, log_std) {
+                (-Lanes::load(simd, log_std, at)).exp().store(&mut inverses, at);
             }
+            log_scales = [log_std.iter().map(|&x| x.into()).sum(); BLOCK];
         }
-        Lanes::splat(simd, f64::NAN).store(slopes, len);
-        let span = first * width..first * width + len;
-        let (mut grad_mean, mut grad_log_std) =
-            (grad_mean.slice(span.clone()), grad_log_std.as_mut().map(|grad| grad.slice(span)));
-        let vectors =
-            zs.chunks_exact(lanes).zip(inverses.chunks_exact(lanes)).zip(slopes.chunks_exact(lanes));
-        for (at, ((z, inverse), slope)) in Lanes::<T, S>::offsets(len).zip(vectors) {
-            let (z, slope) = (Lanes::load(simd, z, 0), Lanes::load(simd, slope, 0));
-            let live = slope.eq(slope);
-            let by_mean = live.keep(z * slope * Lanes::load(simd, inverse, 0));
-            let by_log_std = live.keep(z.mul_add(z, -1.0).mul_add(slope, of_entropy));
-            by_mean.write(&mut grad_mean, at);
-            steepest_mean = steepest_mean.envelope(by_mean);
-            match &mut grad_log_std {
-                Some(grad) => {
-                    by_log_std.write(grad, at);
-                    steepest_log_std = steepest_log_std.envelope(by_log_std);
+        for samples in parts(range.clone(), (2 * TILE / width / WIDEST * WIDEST).clamp(WIDEST, BLOCK)) {
+            let (first, count) = (samples.start - range.start, samples.len());
+            let (elements, own) =
+                (samples.start * width..samples.end * width, first * width..(first + count) * width);
+            let rows = Rows::<T, S, SHARED> {
+                simd,
+                width,
+                count,
+                means: means.tile(elements.clone()),
+                actions: actions.tile(elements.clone()),
+                spreads: if SHARED { Tile::new(&inverses) } else { log_stds.tile(elements) },
+            };
+            let squares = rows.totals::<false>();
+            if !SHARED {
+                log_scales = rows.totals::<true>();
+            }
+            for i in 0..BLOCK {
+                let constant = log_scales[i] + width as f64 * HALF_LN_TWO_PI;
+                block.set(i, -0.5 * squares[i] - constant, constant + 0.5 * width as f64);
+            }
+            let all_live = block.open(samples.clone());
+            block.close(samples, logp.slice(first..first + count));
+            let grads = [grad_mean.slice(own.clone()), grad_log_std.slice(if SHARED { 0..0 } else { own })];
+            steepest = rows.backward(&block, all_live, grads, &mut columns.0, steepest);
+        }
+        alarm.raise_if(steepest[0].overflows(&grad_mean) || steepest[1].overflows(&grad_log_std));
+        (block.total(), columns)
+    }
+}
+
+/// The inputs of a block.
+#[derive(Clone, Copy)]
+struct Rows<'a, T, S, const SHARED: bool> {
+    simd: S,
+    width: usize,
+    count: usize,
+    means: Tile<'a, T>,
+    actions: Tile<'a, T>,
+    /// One row of `1 / std` if that is `SHARED`, else every row's `log_std`.
+    spreads: Tile<'a, T>,
+}
+
+impl<T: Real, S: Simd, const SHARED: bool> Rows<'_, T, S, SHARED> {
+    /// `z` and `1 / std` from element `at` on. `shared` is the strip's vector of `self.spreads`.
+    #[inline(always)]
+    fn standardized(&self, at: usize, shared: Lanes<T, S>) -> (Lanes<T, S>, Lanes<T, S>) {
+        let inverse = if SHARED { shared } else { (-self.spreads.load(self.simd, at)).exp() };
+        ((self.actions.load(self.simd, at) - self.means.load(self.simd, at)) * inverse, inverse)
+    }
+
+    /// Each row's sum of `z²`, or of the `LOGS` of its spreads. Those past the last row are junk.
+    #[inline(always)]
+    fn totals<const LOGS: bool>(&self) -> [f64; BLOCK] {
+        let (Self { simd, width, count, .. }, lanes) = (*self, Lanes::<T, S>::LEN);
+        let mut totals = [0.0; BLOCK];
+        for rows in parts(0..count, lanes) {
+            for run in parts(0..width, RUN * lanes) {
+                let mut sums = [Lanes::splat(simd, 0.0); WIDEST];
+                for column in Lanes::<T, S>::offsets(run.len()).map(|at| run.start + at) {
+                    let (inside, shared) =
+                        (Mask::leading(simd, width - column), self.spreads.load(simd, column));
+                    for (i, sum) in sums[..lanes].iter_mut().enumerate() {
+                        let at = (rows.start + i) * width + column;
+                        *sum = if LOGS {
+                            *sum + inside.keep(self.spreads.load(simd, at))
+                        } else {
+                            let z = self.standardized(at, shared).0;
+                            inside.select(z.mul_add(z, *sum), *sum)
+                        };
+                    }
                 }
-                None => Sum::add_each(by_log_std, &mut sums[at..at + lanes], 0),
+                Sum::add_each(Lanes::totals(sums), &mut totals[rows.start..][..lanes], 0);
             }
         }
+        totals
     }
-    alarm.raise_if(steepest_mean.overflows(&grad_mean));
-    let mut columns = Columns::default();
-    if let Some(grad) = &grad_log_std {
-        alarm.raise_if(steepest_log_std.overflows(grad));
-    } else {
-        columns.0.resize(width, 0.0);
-        for row in sums[..longest].chunks_exact(width) {
-            columns.0.iter_mut().zip(row).for_each(|(sum, part)| *sum += part);
+
+    /// Writes the gradients, or adds that of a shared `log_std` to `columns`, and returns `steepest` widened to them.
+    #[inline(always)]
+    fn backward(
+        &self,
+        block: &Block<T, S>,
+        all_live: bool,
+        [mut grad_mean, mut grad_log_std]: [Output; 2],
+        columns: &mut [f64],
+        mut steepest: [Lanes<T, S>; 2],
+    ) -> [Lanes<T, S>; 2] {
+        let (Self { simd, width, count, .. }, lanes) = (*self, Lanes::<T, S>::LEN);
+        let (none, of_entropy) = (Mask::new(simd, 0), Lanes::splat(simd, block.of_entropy()));
+        // The last strip's vectors run over into the next row, so it is written first.
+        for column in Lanes::<T, S>::offsets(width).rev() {
+            let (inside, shared) = (Mask::leading(simd, width - column), self.spreads.load(simd, column));
+            let (mut sums, [mut of_mean, mut of_log_std]) = ([0.0; WIDEST], [Lanes::splat(simd, 0.0); 2]);
+            for rows in parts(0..count, RUN) {
+                let mut sum = Lanes::splat(simd, 0.0);
+                for row in rows {
+                    let (at, slope) = (row * width + column, block.slope(row));
+                    let live = if all_live || block.is_live(row) { inside } else { none };
+                    let (z, inverse) = self.standardized(at, shared);
+                    // The next block arrives meanwhile.
+                    prefetch(self.means.slice(at, lanes), (count * width) as isize);
+                    prefetch(self.actions.slice(at, lanes), (count * width) as isize);
+                    let by_mean = live.keep(z * slope * inverse);
+                    let by_log_std = live.keep(z.mul_add(z, -1.0).mul_add(slope, of_entropy));
+                    by_mean.write(&mut grad_mean, at);
+                    of_mean = of_mean.envelope(by_mean);
+                    if SHARED {
+                        sum = sum + by_log_std;
+                    } else {
+                        by_log_std.write(&mut grad_log_std, at);
+                        of_log_std = of_log_std.envelope(by_log_std);
+                    }
+                }
+                Sum::add_each(sum, &mut sums[..lanes], 0);
+            }
+            steepest = [steepest[0].envelope(of_mean), steepest[1].envelope(of_log_std)];
+            if SHARED {
+                columns[column..][..lanes].iter_mut().zip(sums).for_each(|(column, sum)| *column += sum);
+            }
         }
+        steepest
     }
-    (block.total(), columns)
 }

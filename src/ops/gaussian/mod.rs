@@ -13,6 +13,7 @@ mod gpu;
 
 use super::heads::Head;
 use crate::array::Shape;
+use crate::cpu::WIDEST;
 use crate::device::execute;
 use crate::error::{check_room, ensure};
 use crate::fault::{self, Live};
@@ -85,8 +86,8 @@ impl<'a> GaussianPolicyLoss<'a> {
             Shape(log_std.shape()),
             Shape(mean.shape())
         );
-        // A row of each input, of its scratch and of the shared gradient.
-        check_room(head.width.min(mean.len()), 128)?;
+        // A block of each input, if it has to be converted, and some rows for a shared `log_std`.
+        check_room(head.width.saturating_mul(WIDEST).min(mean.len()), 64)?;
         Ok(Plan { head, mean, log_std, shared })
     }
 }

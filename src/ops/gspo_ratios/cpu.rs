@@ -3,8 +3,8 @@
 use super::GspoRatios;
 use crate::array::with_floats;
 use crate::cpu::{
-    Flags, Lanes, Merge, RUN, Real, Simd, Source, SpreadSource, Sum, TILE, map_reduce, parts, prefetch_ahead,
-    reduce_rows, tiles, vectorized,
+    Flags, Lanes, Merge, RUN, Real, Simd, Source, SpreadSource, Sum, TILE, WIDEST, map_reduce, parts,
+    prefetch_ahead, reduce_rows, tiles, vectorized,
 };
 use crate::fault::Alarm;
 use crate::ops::LOG_RATIO_LIMIT;
@@ -83,19 +83,28 @@ fn add_run<T: Real, S: Simd>(
     }
     prefetch_ahead(new, RUN * lanes);
     prefetch_ahead(old, RUN * lanes);
-    if all && new.len() == RUN * lanes {
-        let (mut sum, mut excesses, mut largest) = (zero, zero, zero);
-        for at in Lanes::<T, S>::offsets(RUN * lanes) {
-            let difference = Lanes::load(simd, new, at) - Lanes::load(simd, old, at);
+    let (mut sum, mut excesses, mut largest) = (zero, zero, zero);
+    macro_rules! add {
+        ($difference:expr) => {
+            let difference = $difference;
             (sum, largest) = (sum + difference, largest.envelope(difference));
             if with_excess {
                 excesses = excesses + difference.small_excess();
             }
+        };
+    }
+    if all && new.len() == RUN * lanes {
+        for at in Lanes::<T, S>::offsets(RUN * lanes) {
+            add!(Lanes::load(simd, new, at) - Lanes::load(simd, old, at));
         }
-        if largest.le(Lanes::<T, S>::SMALL).all() {
-            logs.add(sum);
-            return excess.add(excesses);
+    } else {
+        for at in Lanes::offsets_for(simd, new) {
+            add!(mask.lanes(simd, first + at).keep(Lanes::load(simd, new, at) - Lanes::load(simd, old, at)));
         }
+    }
+    if largest.le(Lanes::<T, S>::SMALL).all() {
+        logs.add(sum);
+        return excess.add(excesses);
     }
     for at in Lanes::offsets_for(simd, new) {
         let difference = Lanes::load(simd, new, at) - Lanes::load(simd, old, at);
@@ -139,8 +148,21 @@ pub(in crate::ops) fn spread<T: Real>(
     })
 }
 
-pub(in crate::ops) fn ratio(log_ratio: f64) -> f64 {
-    log_ratio.clamp(-LOG_RATIO_LIMIT, LOG_RATIO_LIMIT).exp()
+/// Each row's ratio, and its mean log-ratio if `logs` has room.
+pub(in crate::ops) fn ratios<T: Real>(sums: &[RowSums], ratios: &mut [T], logs: &mut [T]) {
+    vectorized!(|simd| for (first, rows) in (0..).step_by(WIDEST).zip(sums.chunks(WIDEST)) {
+        let (mut totals, mut counts) = ([0.0; WIDEST], [1.0; WIDEST]);
+        for (i, row) in rows.iter().enumerate() {
+            (totals[i], counts[i]) = (row.logs, row.count.max(1) as f64);
+        }
+        for at in Lanes::offsets_for(simd, &totals[..rows.len()]) {
+            let mean = Lanes::load(simd, &totals, at) / Lanes::load(simd, &counts, at);
+            mean.clamp(-LOG_RATIO_LIMIT, LOG_RATIO_LIMIT).exp().store_wide(ratios, first + at);
+            if !logs.is_empty() {
+                mean.store_wide(logs, first + at);
+            }
+        }
+    });
 }
 
 pub(super) fn run(call: &GspoRatios, alarm: &Alarm, rows: &Rows, output: Output) -> Result<()> {
@@ -149,6 +171,6 @@ pub(super) fn run(call: &GspoRatios, alarm: &Alarm, rows: &Rows, output: Output)
 
 fn typed<T: Real>(call: &GspoRatios, alarm: &Alarm, rows: &Rows, output: &mut [T]) -> Result<()> {
     let sums = row_sums::<T>([&call.logp, &call.old_logp], call.mask.as_ref(), rows, false, alarm)?;
-    output.iter_mut().zip(sums).for_each(|(output, row)| *output = T::from_f64(ratio(row.mean())));
+    ratios(&sums, output, &mut []);
     Ok(())
 }

@@ -111,6 +111,12 @@ impl<'a, T: Real, S: Simd> Block<'a, T, S> {
         [self.slopes[i].into(), self.of_entropy()]
     }
 
+    /// The first of [`Self::upstream`], in every lane.
+    #[inline(always)]
+    pub fn slope(&self, i: usize) -> Lanes<T, S> {
+        Lanes::splat(self.simd, self.slopes[i % BLOCK].into())
+    }
+
     #[inline(always)]
     pub fn of_entropy(&self) -> f64 {
         -self.head.samples.ent_coef * self.scale

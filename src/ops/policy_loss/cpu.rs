@@ -10,6 +10,7 @@ use crate::cpu::{
     Flags, Lanes, Mask, RUN, Real, Simd, SpreadSource, Sum, map_reduce, parts, prefetch_ahead, tiles,
     vectorized,
 };
+use crate::error::try_vec;
 use crate::fault::Alarm;
 use crate::ops::LOG_RATIO_LIMIT;
 use crate::ops::band::Ratio;
@@ -42,8 +43,8 @@ fn typed<T: Real + Element>(plan: &Plan, alarm: &Alarm, outputs: Outputs) -> Res
         sums = sequences::row_sums::<T>([&call.logp, &call.old_logp], mask, &plan.rows, by_row, alarm)?;
         counts = Some(sums.iter().map(|row| row.count).collect());
     }
-    let logs: Vec<T> = sums.iter().map(|row| T::from_f64(row.mean())).collect();
-    let ratios: Vec<T> = sums.iter().map(|row| T::from_f64(sequences::ratio(row.mean()))).collect();
+    let (mut logs, mut ratios) = (try_vec(T::default(), sums.len())?, try_vec(T::default(), sums.len())?);
+    sequences::ratios(&sums, &mut ratios, &mut logs);
     let of_rows = [Array::from(&logs), Array::from(&ratios)];
     let tally = plan.reducer.scales(mask, &plan.rows, counts, alarm)?.with(|scales| {
         if by_row {

@@ -40,11 +40,7 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
         Reader {
             floats: [&call.values, &call.logp, &call.old_logp].map(Source::new),
             discounts: errors.discount.array().map(Source::new),
-            flags: [
-                Flags::mask(errors.mask, alarm),
-                Flags::new(errors.terminated, alarm),
-                Flags::new(errors.truncated, alarm),
-            ],
+            flags: gae::cpu::flags(errors, alarm),
         }
     }
 
@@ -75,33 +71,35 @@ impl<'a, T: Real> Recurrence<T> for Formula<'a> {
         let mut sound = !Mask::<f64, S>::new(simd, 0);
         chain.walk(
             logp.len(),
-            Lanes::<f64, S>::LEN,
             #[inline(always)]
-            |chain, spot| {
-                let at = spot.at;
-                let live = Mask::new(simd, mask.bits(at) & spot.lanes());
-                let goes_on = live & !Mask::new(simd, terminated.bits(at) | truncated.bits(at));
-                let difference =
-                    live.keep(Lanes::load_wide(simd, logp, at) - Lanes::load_wide(simd, old_logp, at));
-                let ratio = Ratio::of(difference).0.value;
-                // Lanes past the spot's end are another step's, or another task's.
-                let error = live.keep(Lanes::load_wide(simd, &advantages[..spot.end], at));
-                let discount = match discounts {
-                    Some(discounts) => Lanes::load_wide(simd, discounts, at),
-                    None => Lanes::splat(simd, discount),
-                };
-                let trace = goes_on.keep(discount * lambda);
-                let (gain, offset) = (trace * ratio.min(c_max), error * ratio.min(rho_max));
-                let next = goes_on.keep(chain.link::<true>(spot, live.select(gain, 1.0), offset));
-                if chain.writes() {
-                    let total = live.keep(Lanes::load_wide(simd, values, at) + gain.mul_add(next, offset));
-                    let advantage = trace.mul_add(next, error) * ratio.min(pg_rho_max);
-                    sound = sound
-                        & difference.is_finite()
-                        & total.within(T::LARGEST)
-                        & advantage.within(T::LARGEST);
-                    advantage.store_wide(&mut advantages[..spot.end], at);
-                    total.store_wide(&mut returns[..spot.end], at);
+            |chain, run| {
+                for column in Lanes::<f64, S>::offsets(run.len()).rev() {
+                    let at = run.start + column;
+                    let live = Mask::new(simd, mask.bits(at)) & Mask::leading(simd, run.end - at);
+                    let goes_on = live & !Mask::new(simd, terminated.bits(at) | truncated.bits(at));
+                    let difference =
+                        live.keep(Lanes::load_wide(simd, logp, at) - Lanes::load_wide(simd, old_logp, at));
+                    let ratio = Ratio::of(difference).0.value;
+                    // Lanes past the run's end are another step's, or another task's.
+                    let error = live.keep(Lanes::load_wide(simd, &advantages[..run.end], at));
+                    let discount = match discounts {
+                        Some(discounts) => Lanes::load_wide(simd, discounts, at),
+                        None => Lanes::splat(simd, discount),
+                    };
+                    let trace = goes_on.keep(discount * lambda);
+                    let (gain, offset) = (trace * ratio.min(c_max), error * ratio.min(rho_max));
+                    let next = goes_on.keep(chain.link::<true>(column, live.select(gain, 1.0), offset));
+                    if chain.writes() {
+                        let total =
+                            live.keep(Lanes::load_wide(simd, values, at) + gain.mul_add(next, offset));
+                        let advantage = trace.mul_add(next, error) * ratio.min(pg_rho_max);
+                        sound = sound
+                            & difference.is_finite()
+                            & total.within(T::LARGEST)
+                            & advantage.within(T::LARGEST);
+                        advantage.store_wide(&mut advantages[..run.end], at);
+                        total.store_wide(&mut returns[..run.end], at);
+                    }
                 }
             },
         );

@@ -1,0 +1,160 @@
+//! The recurrence on vectors.
+//!
+//! A value that may not be used is NaN: a missing bootstrap or final value, and the state behind a
+//! masked flag. So one look at the results finds bad inputs and broken endings alike.
+
+#[cfg(feature = "python")]
+mod series;
+mod steps;
+
+use std::ops::Range;
+
+use super::{Bootstrap, Plan};
+use crate::Result;
+use crate::array::{Pair, with_pair};
+use crate::cpu::scan::{self, Chain, Recurrence};
+use crate::cpu::{Flags, Lanes, Real, Simd, Source, TILE, WIDEST};
+use crate::fault::Alarm;
+use crate::rows::Spread;
+#[cfg(feature = "python")]
+pub(crate) use series::series;
+use steps::Steps;
+
+/// The fewest steps that repay the start of a steady scan.
+const STRETCH: usize = 128;
+/// Stands in for a tile of rewards or values that there is no array of.
+static ZEROS: [f64; TILE] = [0.0; TILE];
+
+pub(in crate::ops) fn run(plan: &Plan, alarm: &Alarm, outputs: Pair) -> Result<()> {
+    with_pair!(outputs, outputs => scan::run(&Formula { plan, alarm }, &plan.steps, plan.width, outputs))
+}
+
+/// The mask, `terminated` and `truncated`.
+#[inline]
+pub(in crate::ops) fn flags<'a>(plan: &Plan<'a>, alarm: &'a Alarm) -> [Flags<'a>; 3] {
+    [Flags::mask(plan.mask, alarm), Flags::new(plan.terminated, alarm), Flags::new(plan.truncated, alarm)]
+}
+
+struct Formula<'a> {
+    plan: &'a Plan<'a>,
+    alarm: &'a Alarm,
+}
+
+struct Reader<'a, T> {
+    /// The rewards of the steps, the values and the final values.
+    floats: [Option<Source<'a, T>>; 3],
+    /// Absent for a constant, which stays in `f64`.
+    discounts: Option<Source<'a, T>>,
+    flags: [Flags<'a>; 3],
+}
+
+impl<'a, T: Real> Recurrence<T> for Formula<'a> {
+    type Reader = Reader<'a, T>;
+
+    #[inline]
+    fn reader(&self) -> Self::Reader {
+        let Self { plan, alarm } = *self;
+        let rewards = if let Spread::PerItem(rewards) = plan.rewards { Some(rewards) } else { None };
+        Reader {
+            floats: [
+                rewards.map(Source::new),
+                plan.values.map(Source::new),
+                plan.final_values.map(Source::new),
+            ],
+            discounts: plan.discount.array().map(Source::new),
+            flags: flags(plan, alarm),
+        }
+    }
+
+    #[inline]
+    fn start(&self, row: usize, columns: Range<usize>, states: &mut [f64]) {
+        let plan = self.plan;
+        match (plan.bootstraps(), plan.bootstrap) {
+            (Some((array, stride, offset)), _) => array.read(row * stride + offset + columns.start, states),
+            (None, Bootstrap::Constant(value)) => states.fill(value),
+            (None, _) => states.fill(f64::NAN),
+        }
+        if let (Bootstrap::ExtraStep(_), Some(mask)) = (plan.bootstrap, plan.mask) {
+            let first = (plan.steps.span(row).end - 1) * plan.width + columns.start;
+            let live = &mut [0u8; TILE][..states.len()];
+            mask.read(first, live);
+            states
+                .iter_mut()
+                .zip(live)
+                .filter(|(_, live)| **live == 0)
+                .for_each(|(state, _)| *state = f64::NAN);
+        }
+        let payout = if let Spread::PerRow(rewards) = plan.rewards { rewards.get(row) } else { 0.0 };
+        states.iter_mut().for_each(|state| *state = payout + plan.carry * *state);
+    }
+
+    #[inline(always)]
+    fn tile<S: Simd>(
+        &self,
+        simd: S,
+        reader: &mut Self::Reader,
+        row: usize,
+        mut tile: Range<usize>,
+        chain: &mut impl Chain<S>,
+        mut outputs: [&mut [T]; 2],
+    ) {
+        let plan = self.plan;
+        let ([rewards, values, finals], [mask, terminated, truncated]) =
+            (&mut reader.floats, &mut reader.flags);
+        let live = mask.read(simd, tile.clone());
+        let truncates = truncated.read(simd, tile.clone()) > 0;
+        let ends = terminated.read(simd, tile.clone()) > 0 || truncates;
+        if live == 0 && !ends {
+            if chain.writes() {
+                outputs.iter_mut().for_each(|output| output.fill(T::default()));
+            }
+            return;
+        }
+        // In a lone series, live steps that adjoin and end no episode all have the same gain.
+        let mut unbroken = chain.along().is_some() && !ends && reader.discounts.is_none();
+        if unbroken && live < tile.len() {
+            let stretch = mask.live(tile.len(), 1);
+            unbroken = stretch.len() == live;
+            if unbroken {
+                tile = tile.start + stretch.start..tile.start + stretch.end;
+                outputs = outputs.map(|output| narrow(output, stretch.clone()));
+            }
+        }
+        // `f64` arrays wait for memory, which the walk's single pass overlaps better.
+        let steady =
+            unbroken && live >= STRETCH && size_of::<T>() < size_of::<f64>() && Lanes::<f64, S>::LEN < 8;
+        let (len, surplus) = (tile.len(), row * plan.values_surplus());
+        let reach = if steady { len.next_multiple_of(WIDEST) } else { len };
+        let (lambda, zeros) = (plan.lambda.1.of_row(row), &bytemuck::cast_slice(&ZEROS)[..reach]);
+        self.alarm.raise_if(live > 0 && !(0.0..=1.0).contains(&lambda));
+        let steps = Steps {
+            len,
+            ahead: plan.width.max(256),
+            rewards: rewards.as_mut().map_or(zeros, |source| source.padded(tile.clone(), reach)),
+            values: values
+                .as_mut()
+                .map_or(zeros, |source| source.padded(tile.start + surplus..tile.end + surplus, reach)),
+            finals: finals.as_mut().filter(|_| truncates).map(|source| source.read(tile.clone())),
+            rough: truncates || live < len || reader.discounts.is_some() || !(unbroken || chain.writes()),
+            discounts: reader.discounts.as_mut().map(|source| source.read(tile)),
+            discount: if let Spread::Constant(discount) = plan.discount { discount } else { 0.0 },
+            of_value: plan.carry * (1.0 - lambda),
+            of_return: plan.carry * lambda,
+            flags: (!unbroken).then_some(&reader.flags),
+        };
+        self.alarm.raise_if(!match chain.along() {
+            Some(chain) if steady => steps.walk_steady(simd, chain, outputs),
+            _ => steps.walk(simd, chain, outputs),
+        });
+    }
+}
+
+/// The part of an output in `range`. The rest is cleared.
+fn narrow<T: Real>(output: &mut [T], range: Range<usize>) -> &mut [T] {
+    if output.is_empty() {
+        return output;
+    }
+    output[..range.start].fill(T::default());
+    output[range.end..].fill(T::default());
+    &mut output[range]
+}
