@@ -49,6 +49,15 @@ def test_every_width_around_a_vector(backend, rng):
         backend.check("gae", **samples.gae(rng, (5, width), endings=0.2))
 
 
+@both
+@masks
+@pytest.mark.parametrize("width", range(2, 10))
+def test_a_few_series_share_a_vector(backend, rng, kernel, masked, width):
+    """The steps end at each lane of a vector, in the first tile and in the second."""
+    for steps in (*range(1, 10), *range(1024 // width - 2, 1024 // width + 7)):
+        backend.check(kernel, **KERNELS[kernel](rng, (steps, width), masked))
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("shape", [(THREADED + 65_537,), (65_537, 4), (4097, 65), (8, 65_537)], ids=str)
 def test_long_rollouts(backend, rng, shape):

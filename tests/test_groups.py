@@ -73,7 +73,7 @@ def test_ties_and_signed_zeros(backend, rng, baseline):
 @scales
 @pytest.mark.parametrize("eps", [0.0, 1e-6])
 def test_equal_rewards_give_exactly_zero(backend, baseline, scale, eps):
-    for size in (1, 3, 8, 49, 1100):
+    for size in (1, 3, 8, 12, 13, 49, 1100):
         for values in ([0.35], [0.0, 0.1, 0.35, 0.7, -10.1, 1e6 + 0.1]):
             rewards = np.repeat(np.array(values)[:, None], size, axis=1)
             call = {"rewards": rewards.ravel(), "group_size": size}

@@ -45,6 +45,7 @@ def record_field(x):
 
 FORMS = {
     "strided": lambda x: np.repeat(x, 3, axis=-1)[..., ::3],
+    "every other": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
     "padded rows": lambda x: np.concatenate([x, x], axis=-1)[..., : x.shape[-1]],
     "reversed": lambda x: np.flip(np.flip(x).copy()),
     "Fortran": np.asfortranarray,
@@ -79,6 +80,16 @@ def test_a_different_form_for_each_argument(backend, rng, kernel, call):
 def test_large_strided_arrays(backend, rng, kernel):
     call = backend.cast(KERNELS[kernel](rng, (4100, 65)))
     assert_same(backend.run(kernel, **each_array(np.asfortranarray, call)), backend.run(kernel, **call))
+
+
+@pytest.mark.parametrize("shape", [(15, 16), (16, 33), (81, 48), (130, 7)], ids=str)
+def test_transposed_arrays_of_each_item_size(cpu, rng, kernel, shape):
+    """They are turned over in squares of 4 to 16, and the rest an element at a time."""
+    call = cpu.cast(KERNELS[kernel](rng, shape))
+    for dtype in "u1", ">i2", "f4", "i8":
+        typed = call | {name: call[name].astype(dtype) for name in FLAGS if name in call}
+        function = getattr(ppo_core, kernel)
+        assert_same(function(**each_array(np.asfortranarray, typed)), function(**call))
 
 
 def test_offsets_within_a_cache_line(backend, kernel, call):

@@ -28,8 +28,8 @@ pub(crate) trait Chain<S: Simd>: Sized {
     fn walk(&mut self, len: usize, visit: impl FnMut(&mut Self, Range<usize>));
 
     /// Applies the maps of the vector at `column` of its run, and returns the states that entered them.
-    /// Unless the chain has [`Self::states`], unused lanes must hold the identity: gain 1 and offset 0. Without `CUTS`, a gain
-    /// of 0 lets NaN through.
+    /// Unless the chain has [`Self::states`], unused lanes must hold the identity: gain 1 and offset 0.
+    /// Without `CUTS`, a gain of 0 lets NaN through.
     fn link<const CUTS: bool>(&mut self, column: usize, gain: Wide<S>, offset: Wide<S>) -> Wide<S>;
 }
 
