@@ -47,7 +47,7 @@ fn no_room(items: usize) -> Error {
     Error::Memory(format!("cannot allocate working memory for {items} items"))
 }
 
-fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| no_room(len))?;
     Ok(items)

@@ -123,6 +123,23 @@ def test_sliced_and_narrow_logits(backend, rng, kernel, form):
     )
 
 
+@both
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8"])
+@pytest.mark.parametrize("shape", [(33, 2 * PART + 7), (5, 27, PART + 1), (3000, 19)], ids=str)
+def test_transposed_logits(cpu, rng, kernel, shape, dtype):
+    """They are read 32 rows at a time. The last band is short, and one has a single live row."""
+    call = KERNELS[kernel](rng, shape)
+    call["mask"].flat[1:32] = False
+    with np.errstate(over="ignore"):
+        plain = call["logits"].astype(dtype)
+    turned = np.moveaxis(np.moveaxis(plain, -1, 0).copy(), 0, -1)
+    function = getattr(ppo_core, kernel)
+    assert_same(function(**call | {"logits": turned}), function(**call | {"logits": plain}))
+    turned[tuple(np.argwhere(call["mask"])[-1])][-1] = np.nan
+    with refused("logits"):
+        function(**call | {"logits": turned})
+
+
 @linux_only
 def test_logits_are_read_in_place():
     """A copy of one batch row, even at 16 bits, would raise the peak by 9 MiB."""
@@ -139,9 +156,11 @@ def test_logits_are_read_in_place():
         halves, singles = (np.ones((2, 33, {VOCABULARY}), dtype) for dtype in (np.float16, np.float32))
         tokens, ones = np.zeros((2, 32), int), np.ones((2, 32), np.float32)
         grad = np.ones((2, 32, {VOCABULARY}), np.float32)
+        turned = np.ones(({VOCABULARY}, 2, 32), np.float16).transpose(1, 2, 0)
+        bfloats = BFloat16Tensor(halves.view(np.uint16)[:, 1:])
         ppo_core.token_logprobs_grad(grad[0, :4], tokens[0, :4], ones[0, :4], out=grad[1, :4])
         before = peak_kib()
-        for logits in (singles[:, :-1], halves[:, :-1], BFloat16Tensor(halves.view(np.uint16)[:, 1:])):
+        for logits in (singles[:, :-1], halves[:, :-1], bfloats, turned):
             ppo_core.token_logprobs(logits, tokens)
             ppo_core.token_logprobs_grad(logits, tokens, ones, out=grad)
         print(peak_kib() - before)

@@ -134,10 +134,10 @@ impl Run {
             };
             ($bits:ty, [$($step:literal),+], $x:ident => $value:expr) => {{
                 let first = self.first.cast::<$bits>();
-                $(if self.stride == $step * size_of::<$bits>() as isize && !self.swapped {
+                $(if self.stride == isize::wrapping_mul($step, size_of::<$bits>() as isize) && !self.swapped {
                     for (i, out) in out.iter_mut().enumerate() {
                         // SAFETY: element `i` of the run.
-                        let $x = unsafe { first.offset(i as isize * $step).read_unaligned() };
+                        let $x = unsafe { first.offset(isize::wrapping_mul($step, i as isize)).read_unaligned() };
                         *out = $value;
                     }
                 } else)+ {

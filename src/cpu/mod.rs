@@ -27,7 +27,7 @@ pub(crate) use lanes::{Lanes, Mask, Sum};
 pub(crate) use moments::{Extent, Moments};
 pub(crate) use pointwise::{Pointwise, pointwise};
 pub(crate) use real::Real;
-pub(crate) use reduce::{Merge, Wide, for_rows, map_reduce, reduce_rows};
+pub(crate) use reduce::{Merge, Wide, for_rows, map_reduce, map_reduce_bands, reduce_rows};
 pub(crate) use source::{Flags, Source};
 pub(crate) use tile::{SpreadSource, Tile, WIDEST};
 
@@ -43,13 +43,19 @@ pub(crate) const LINE: usize = 64;
 
 /// Asks for the cache line `distance` elements from the start of `values`, wherever that is.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(crate) fn prefetch<T>(values: &[T], distance: isize) {
+    prefetch_line(values.as_ptr().wrapping_offset(distance));
+}
+
+/// Asks for the cache line at any address.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch_line<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch cannot fault, and every x86-64 processor has SSE.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_offset(distance).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
 }
 

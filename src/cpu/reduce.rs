@@ -94,12 +94,24 @@ pub(super) fn task_size(elements: usize) -> usize {
 pub(crate) fn map_reduce<O: Split, R: Merge>(
     units: usize,
     cost: usize,
+    outputs: O,
+    kernel: impl Fn(Range<usize>, O) -> R + Sync,
+) -> Result<R> {
+    map_reduce_bands(units, 1, cost, outputs, kernel)
+}
+
+/// [`map_reduce`], with ranges that start on multiples of `band`.
+#[inline]
+pub(crate) fn map_reduce_bands<O: Split, R: Merge>(
+    units: usize,
+    band: usize,
+    cost: usize,
     mut outputs: O,
     kernel: impl Fn(Range<usize>, O) -> R + Sync,
 ) -> Result<R> {
     let work = units.saturating_mul(cost);
     let size = task_size(work).div_ceil(cost.max(1));
-    let size = if size > 64 { size.next_multiple_of(64) } else { size };
+    let size = if size > 64 { size.next_multiple_of(64) } else { size }.next_multiple_of(band);
     let tasks = parts(0..units, size).map(move |range| (outputs.take_front(range.len()), range));
     let mut total = R::default();
     pool::run(work, tasks, |(outputs, range)| kernel(range, outputs), |part| total.merge(part))?;

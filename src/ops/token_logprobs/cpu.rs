@@ -2,58 +2,120 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::Plan;
 use crate::array::{NOT_A_FLAG, Pair, any_double, with_pair};
-use crate::cpu::{Lanes, Real, Simd, Source, TILE, Wide, map_reduce, parts, vectorized};
+use crate::cpu::{Lanes, Real, Simd, Source, TILE, Wide, map_reduce_bands, parts, vectorized};
 use crate::fault::Alarm;
 use crate::ops::softmax::Choices;
 use crate::ops::softmax::cpu::{Running, Softmax};
 use crate::{Array, Output, Result};
 
 const PART: usize = 2 * TILE;
+/// The rows of transposed logits that are read together, since they share their cache lines.
+const BAND: usize = 32;
 
-struct Reader<'a, T> {
-    choices: Choices<'a>,
-    logits: Source<'a, T>,
-    tokens: Source<'a, i64>,
-    alarm: &'a Alarm,
+fn band(choices: Choices) -> usize {
+    if choices.logits.transposed().is_some_and(|[_, width]| width == choices.width()) { BAND } else { 1 }
 }
 
 /// A live position.
-struct Scored {
-    span: Range<usize>,
+struct Position {
+    row: usize,
     token: usize,
+    running: Running,
     softmax: Softmax,
     logp: f64,
+    /// The loss's derivatives by `logp` and by the entropy.
+    upstream: [f64; 2],
+}
+
+type Positions = SmallVec<[Position; 1]>;
+
+struct Reader<'a, T> {
+    choices: Choices<'a>,
+    size: usize,
+    logits: Source<'a, T>,
+    tokens: Source<'a, i64>,
+    /// Room for a part of every row of a band, and for one of those parts as `T`. Empty without bands.
+    patch: (Vec<u64>, Vec<T>),
+    alarm: &'a Alarm,
 }
 
 impl<'a, T: Real> Reader<'a, T> {
     fn new(choices: Choices<'a>, alarm: &'a Alarm) -> Self {
+        let part = if band(choices) > 1 { PART.min(choices.width()) } else { 0 };
         Self {
             choices,
+            size: choices.width(),
             logits: Source::uncopied(choices.logits),
             tokens: Source::indices(choices.chosen.1),
+            patch: (vec![0; BAND * part * choices.logits.dtype().size() / 8], vec![T::default(); part]),
             alarm,
         }
     }
 
-    /// Nothing for a position that is masked, or that raised the alarm.
+    /// Shows `visit` the logits of each position of a band, a part at a time.
     #[inline(always)]
-    fn score<S: Simd>(&mut self, simd: S, row: usize) -> Option<Scored> {
-        let (live, size) = (self.choices.mask.map_or(1, |mask| mask.get::<u8>(row)), self.choices.sizes[0]);
-        let (span, token) = (row * size..(row + 1) * size, self.tokens.read(row..row + 1)[0] as usize);
-        if live != 1 || token >= size {
-            self.alarm.raise_if(live == NOT_A_FLAG || live == 1);
-            return None;
+    fn each_part(
+        &mut self,
+        positions: &mut [Position],
+        mut visit: impl FnMut(&mut Position, Range<usize>, &[T]),
+    ) {
+        let (Some(first), Some(last)) = (positions.first(), positions.last()) else { return };
+        let (rows, size, (words, line)) = (first.row..last.row + 1, self.size, &mut self.patch);
+        for part in parts(0..size, PART) {
+            let patch =
+                (rows.len() > 1).then(|| self.choices.logits.patch(rows.clone(), part.clone(), words));
+            for position in &mut *positions {
+                let logits = match &patch {
+                    Some(patch) => {
+                        patch.read((position.row - rows.start) * part.len(), &mut line[..part.len()]);
+                        &line[..part.len()]
+                    }
+                    None => {
+                        self.logits.read(position.row * size + part.start..position.row * size + part.end)
+                    }
+                };
+                visit(position, part.clone(), logits);
+            }
         }
-        let mut running = Running::new(self.choices.temperature);
-        for part in parts(span.clone(), PART) {
-            running.stream(simd, self.logits.read(part));
+    }
+
+    /// The positions of a band, less those that are masked or whose token raised the alarm.
+    #[inline(always)]
+    fn score<S: Simd>(&mut self, simd: S, rows: Range<usize>, positions: &mut Positions) {
+        let size = self.size;
+        positions.clear();
+        for row in rows {
+            let live = self.choices.mask.map_or(1, |mask| mask.get::<u8>(row));
+            let (token, running) =
+                (self.tokens.read(row..row + 1)[0] as usize, Running::new(self.choices.temperature));
+            if live == 1 && token < size {
+                positions.push(Position {
+                    row,
+                    token,
+                    running,
+                    softmax: Softmax::default(),
+                    logp: 0.0,
+                    upstream: [0.0; 2],
+                });
+            } else {
+                self.alarm.raise_if(live == NOT_A_FLAG || live == 1);
+            }
         }
-        let softmax = running.finish();
-        let logp = softmax.logp(self.logits.read(span.start + token..span.start + token + 1)[0].into());
-        self.alarm.raise_if(!(logp >= -T::LARGEST && softmax.entropy.is_finite()));
-        Some(Scored { span, token, softmax, logp })
+        self.each_part(
+            positions,
+            #[inline(always)]
+            |position, _, logits| position.running.stream(simd, logits),
+        );
+        for Position { row, token, running, softmax, logp, .. } in positions {
+            let at = *row * size + *token;
+            *softmax = running.finish();
+            *logp = softmax.logp(self.logits.read(at..at + 1)[0].into());
+            self.alarm.raise_if(!(*logp >= -T::LARGEST && softmax.entropy.is_finite()));
+        }
     }
 }
 
@@ -62,12 +124,17 @@ pub(super) fn run(plan: &Plan, alarm: &Alarm, outputs: Pair) -> Result<()> {
 }
 
 fn scores<T: Real>(choices: Choices, alarm: &Alarm, [logp, entropy]: [&mut [T]; 2]) -> Result<()> {
-    map_reduce(choices.rows(), choices.width() + 64, (logp, entropy), |rows, (logp, entropy)| {
-        let mut reader = Reader::<T>::new(choices, alarm);
-        vectorized!(|simd| for (i, row) in rows.enumerate() {
-            let scores =
-                reader.score(simd, row).map_or([0.0; 2], |scored| [scored.logp, scored.softmax.entropy]);
-            [logp[i], entropy[i]] = scores.map(T::from_f64);
+    let band = band(choices);
+    map_reduce_bands(choices.rows(), band, choices.width() + 64, (logp, entropy), |rows, (logp, entropy)| {
+        let (mut reader, mut positions) = (Reader::<T>::new(choices, alarm), Positions::new());
+        logp.fill(T::default());
+        entropy.fill(T::default());
+        vectorized!(|simd| for band in parts(rows.clone(), band) {
+            reader.score(simd, band, &mut positions);
+            for position in &positions {
+                let i = position.row - rows.start;
+                [logp[i], entropy[i]] = [position.logp, position.softmax.entropy].map(T::from_f64);
+            }
         })
     })
 }
@@ -80,28 +147,31 @@ pub(super) fn gradient(plan: &Plan, alarm: &Alarm, grad_logp: &Array, grad: Outp
 }
 
 fn typed_gradient<T: Real>(plan: &Plan, alarm: &Alarm, grad_logp: &Array, grad: Output) -> Result<()> {
-    let (choices, size) = (plan.choices, plan.choices.width());
-    map_reduce(choices.rows(), 2 * size + 64, Wide(grad, size), |rows, Wide(mut grad, _)| {
-        let mut reader = Reader::<T>::new(choices, alarm);
-        vectorized!(|simd| for (i, row) in rows.enumerate() {
-            let mut grad = grad.slice(i * size..(i + 1) * size);
-            let Some(Scored { span, token, softmax, .. }) = reader.score(simd, row) else {
-                grad.clear();
-                continue;
-            };
-            let upstream = [grad_logp.get(row), plan.grad_entropy.map_or(0.0, |array| array.get(row))];
-            let mut steepest = Lanes::<T, _>::splat(simd, 0.0);
-            for part in parts(0..size, PART) {
-                let logits = reader.logits.read(span.start + part.start..span.start + part.end);
-                let chosen = token.wrapping_sub(part.start);
-                steepest = steepest.envelope(softmax.gradient(
-                    simd,
-                    logits,
-                    chosen,
-                    upstream,
-                    &mut grad.slice(part),
-                ));
+    let (choices, size, band) = (plan.choices, plan.choices.width(), band(plan.choices));
+    map_reduce_bands(choices.rows(), band, 2 * size + 64, Wide(grad, size), |rows, Wide(mut grad, _)| {
+        let (mut reader, mut positions) = (Reader::<T>::new(choices, alarm), Positions::new());
+        let start = |row: usize| (row - rows.start) * size;
+        vectorized!(|simd| for band in parts(rows.clone(), band) {
+            reader.score(simd, band.clone(), &mut positions);
+            for row in band.filter(|&row| positions.iter().all(|position| position.row != row)) {
+                grad.slice(start(row)..start(row + 1)).clear();
             }
+            for position in &mut positions {
+                position.upstream = [
+                    grad_logp.get(position.row),
+                    plan.grad_entropy.map_or(0.0, |array| array.get(position.row)),
+                ];
+            }
+            let mut steepest = Lanes::<T, _>::splat(simd, 0.0);
+            reader.each_part(
+                &mut positions,
+                #[inline(always)]
+                |&mut Position { row, token, softmax, upstream, .. }, part, logits| {
+                    let (chosen, first) = (token.wrapping_sub(part.start), start(row));
+                    let output = &mut grad.slice(first + part.start..first + part.end);
+                    steepest = steepest.envelope(softmax.gradient(simd, logits, chosen, upstream, output));
+                },
+            );
             alarm.raise_if(steepest.overflows(&grad));
         })
     })
