@@ -63,6 +63,20 @@ def test_options(backend, rng, baseline, scale, ddof):
     backend.check(KERNEL, **samples.group_advantages(rng, (9, 6)), **options)
 
 
+@pytest.mark.parametrize("baseline", ["mean", "leave_one_out"])
+@scales
+def test_groups_of_one_size(backend, rng, baseline, scale):
+    """They are worked a vector of groups at a time, in one way up to 12 and in another up to 256."""
+    for size in (11, 12, 13, 16, 23, 256, 257):
+        rewards = rng.normal(100, 1, (19, size))
+        rewards[[0, 9, 18]] = 0.35
+        backend.check(KERNEL, rewards=rewards, baseline=baseline, scale=scale, eps=0.0)
+        for bad in (np.nan, np.inf):
+            rewards[18, -1] = bad
+            with refused(f"rewards[18, {size - 1}]"):
+                backend.run(KERNEL, rewards=rewards, baseline=baseline, scale=scale)
+
+
 @baselines
 def test_ties_and_signed_zeros(backend, rng, baseline):
     for size in (2, 4, 7, 64, 301, 2000):

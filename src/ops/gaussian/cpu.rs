@@ -159,8 +159,8 @@ impl<T: Real, S: Simd, const SHARED: bool> Rows<'_, T, S, SHARED> {
                         *sum = if LOGS {
                             *sum + inside.keep(self.spreads.load(simd, at))
                         } else {
-                            let z = self.standardized(at, shared).0;
-                            inside.select(z.mul_add(z, *sum), *sum)
+                            let z = inside.keep(self.standardized(at, shared).0);
+                            z.mul_add(z, *sum)
                         };
                     }
                 }
@@ -181,22 +181,24 @@ impl<T: Real, S: Simd, const SHARED: bool> Rows<'_, T, S, SHARED> {
         mut steepest: [Lanes<T, S>; 2],
     ) -> [Lanes<T, S>; 2] {
         let (Self { simd, width, count, .. }, lanes) = (*self, Lanes::<T, S>::LEN);
-        let (none, of_entropy) = (Mask::new(simd, 0), Lanes::splat(simd, block.of_entropy()));
-        // The last strip's vectors run over into the next row, so it is written first.
+        let (zero, of_entropy) = (Lanes::splat(simd, 0.0), Lanes::splat(simd, block.of_entropy()));
+        // The last strip's vectors run over into the next row, so it is written first. What those lanes
+        // add up to is dropped.
         for column in Lanes::<T, S>::offsets(width).rev() {
             let (inside, shared) = (Mask::leading(simd, width - column), self.spreads.load(simd, column));
-            let (mut sums, [mut of_mean, mut of_log_std]) = ([0.0; WIDEST], [Lanes::splat(simd, 0.0); 2]);
+            let (mut sums, [mut of_mean, mut of_log_std]) = ([0.0; WIDEST], [zero; 2]);
             for rows in parts(0..count, RUN) {
-                let mut sum = Lanes::splat(simd, 0.0);
+                let mut sum = zero;
                 for row in rows {
                     let (at, slope) = (row * width + column, block.slope(row));
-                    let live = if all_live || block.is_live(row) { inside } else { none };
                     let (z, inverse) = self.standardized(at, shared);
                     // The next block arrives meanwhile.
                     prefetch(self.means.slice(at, lanes), (count * width) as isize);
                     prefetch(self.actions.slice(at, lanes), (count * width) as isize);
-                    let by_mean = live.keep(z * slope * inverse);
-                    let by_log_std = live.keep(z.mul_add(z, -1.0).mul_add(slope, of_entropy));
+                    let (by_mean, by_log_std) = match all_live || block.is_live(row) {
+                        true => (z * slope * inverse, z.mul_add(z, -1.0).mul_add(slope, of_entropy)),
+                        false => (zero, zero),
+                    };
                     by_mean.write(&mut grad_mean, at);
                     of_mean = of_mean.envelope(by_mean);
                     if SHARED {
@@ -208,9 +210,10 @@ impl<T: Real, S: Simd, const SHARED: bool> Rows<'_, T, S, SHARED> {
                 }
                 Sum::add_each(sum, &mut sums[..lanes], 0);
             }
-            steepest = [steepest[0].envelope(of_mean), steepest[1].envelope(of_log_std)];
+            steepest =
+                [steepest[0].envelope(inside.keep(of_mean)), steepest[1].envelope(inside.keep(of_log_std))];
             if SHARED {
-                columns[column..][..lanes].iter_mut().zip(sums).for_each(|(column, sum)| *column += sum);
+                columns[column..width].iter_mut().zip(sums).for_each(|(column, sum)| *column += sum);
             }
         }
         steepest

@@ -158,6 +158,11 @@ impl<T: Real> Steps<'_, T> {
                     let (outputs, ends) = ([last_advantages.get_mut(..len), last_returns.get_mut(..len)], self.ends(run.start + column, len));
                     span!(column, last_rewards, last_values, outputs, true, ends);
                 }
+                if !ROUGH && !advantages.is_empty() && !returns.is_empty() && let Some(states) = chain.states(0) {
+                    let states = states.as_chunks_mut().0;
+                    size = size + self.advance_spans(simd, run.start, states, [rewards, values], [advantages, returns]);
+                    return;
+                }
                 // Backward in side-by-side series too, so that the processor sees one falling stream.
                 for (i, (rewards, values)) in rewards.iter().zip(values).enumerate().rev() {
                     let (column, ends) = (i * WIDEST, self.ends(run.start + i * WIDEST, WIDEST));
@@ -205,6 +210,54 @@ impl<T: Real> Steps<'_, T> {
         let total = ended.select(reward, discount.mul_add(Wide::load(reward.simd, states, 0), reward));
         total.mul_add(self.of_return, value * self.of_value).store(states, 0);
         [total - value, total]
+    }
+
+    /// Advances whole spans of one step of side-by-side series, from `first` on, with no check for each vector.
+    /// Returns the sum of the squared advantages.
+    #[inline(always)]
+    fn advance_spans<S: Simd>(
+        &self,
+        simd: S,
+        first: usize,
+        states: &mut [[f64; WIDEST]],
+        [rewards, values]: [&[[T; WIDEST]]; 2],
+        [advantages, returns]: [&mut [[T; WIDEST]]; 2],
+    ) -> Wide<S> {
+        let count = rewards.len();
+        let (states, values) = (&mut states[..count], &values[..count]);
+        let (advantages, returns) = (&mut advantages[..count], &mut returns[..count]);
+        let (one, discount, live) =
+            (Wide::splat(simd, 1.0), Wide::splat(simd, self.discount), !Mask::new(simd, 0));
+        let mut size = one;
+        for i in (0..count).rev() {
+            let (at, mut own_size) = (first + i * WIDEST, one);
+            self.prefetch::<S>(at, i * WIDEST, [advantages.as_flattened(), returns.as_flattened()]);
+            macro_rules! span {
+                ($ends:expr) => {
+                    for offset in Wide::<S>::offsets(WIDEST).rev() {
+                        let (reward, value) = (
+                            Lanes::load_wide(simd, &rewards[i], offset),
+                            Lanes::load_wide(simd, &values[i], offset),
+                        );
+                        let step =
+                            Step { reward, value, discount, live, ended: Mask::new(simd, $ends >> offset) };
+                        let results = self.advance(&mut states[i][offset..], step);
+                        store(
+                            Some(results),
+                            &mut [Some(&mut advantages[i][..]), Some(&mut returns[i][..])],
+                            offset,
+                            &mut own_size,
+                        );
+                    }
+                };
+            }
+            match self.ends(at, WIDEST) {
+                0 if Wide::<S>::LEN < 8 => span!(0),
+                ends => span!(ends),
+            }
+            size = size + own_size;
+        }
+        size
     }
 
     /// The advantages and returns, unless the chain writes none.

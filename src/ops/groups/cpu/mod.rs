@@ -1,6 +1,6 @@
 //! Group advantages on vectors, in `f64`.
 
-mod small;
+mod equal;
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::cpu::{
 use crate::error::try_vec;
 use crate::fault::Alarm;
 use crate::{Array, Output, Result};
-use small::Small;
+use equal::Equal;
 
 /// The groups that take each step together. A group's sums, root and divisions wait for each other, but
 /// those of different groups overlap.
@@ -67,16 +67,16 @@ fn in_order<T: Real>(
         Scale::None => Some(1.0),
         Scale::Group => None,
     };
-    if let Some(size @ 2..=small::LARGEST) = rows.common_length()
+    if let Some(size @ 2..=equal::LARGEST) = rows.common_length()
         && matches!(call.baseline, Baseline::Mean | Baseline::LeaveOneOut)
         && !skip_nan
     {
         let factor = if call.baseline == Baseline::Mean { 1.0 } else { size as f64 / (size as f64 - 1.0) };
-        let small = Small { size, ddof, eps: call.eps, factor, common };
+        let equal = Equal { size, ddof, eps: call.eps, factor, common };
         return for_rows(rows, 4, output, |groups, output| {
             let mut source = Source::<T>::new(rewards);
             let rewards = source.read(groups.start * size..groups.end * size);
-            alarm.raise_if(!vectorized!(|simd| small.run(simd, rewards, output)));
+            alarm.raise_if(!vectorized!(|simd| equal.run(simd, rewards, output)));
         });
     }
     for_rows(rows, 4, output, |groups, output| {
