@@ -77,7 +77,7 @@ def read(path: PathLike, kind: str) -> tuple[Tensors, dict[str, Any]]:
     if newer:
         raise ValueError(
             f"{path} has checkpoint format {description['format']}, which is newer than the {FORMAT} that "
-            f"ppo_core {__version__} reads: pip install --upgrade ppo_core"
+            f"ppo_core {__version__} reads: upgrade ppo_core"
         )
     with understanding(path):
         if description.pop("sha256") != _checksum(raw, description):

@@ -52,7 +52,7 @@ class Run:
                 if not isinstance(plan["env"], str):
                     raise TypeError(f"env must be an environment's id, not {plan['env']!r}")
                 return plan["env"], count("steps", plan["steps"])
-        raise ValueError(f"{self.plan} was written by a newer ppo_core: pip install --upgrade ppo_core")
+        raise ValueError(f"{self.plan} was written by a newer ppo_core: upgrade it")
 
     def _rows(self) -> list[dict[str, str]]:
         """The rows of `metrics.csv`, but for a last one that a crash cut short."""
