@@ -1,5 +1,7 @@
 //! `f32` matrix products on one thread, for matrices so small that a BLAS spends its time setting up.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::{Lanes, Simd, WIDEST, parts, vectorized};
@@ -8,6 +10,10 @@ use super::{Lanes, Simd, WIDEST, parts, vectorized};
 const DEPTH: usize = 128;
 /// The most columns in a panel: two vectors.
 const COLUMNS: usize = 2 * WIDEST;
+/// The most rows of a left matrix for which packing a panel would take longer than the product.
+const THIN: usize = 4;
+/// The vectors of one output row that are summed together without a panel.
+const SPAN: usize = 8;
 
 /// A dense matrix, or the transpose of one.
 #[derive(Clone, Copy)]
@@ -58,8 +64,13 @@ fn by_panels<S: Simd>(
     output: &mut [f32],
 ) {
     let lanes = Lanes::<f32, S>::LEN;
+    let thin = left.rows <= THIN && !right.transposed && bias.is_none();
+    let unpacked = if thin { right.columns - right.columns % (SPAN * lanes) } else { 0 };
     for depth in parts(0..right.rows, DEPTH) {
-        for columns in parts(0..right.columns, 2 * lanes) {
+        for column in (0..unpacked).step_by(SPAN * lanes) {
+            add_rows(simd, left, right, depth.clone(), column, output);
+        }
+        for columns in parts(unpacked..right.columns, 2 * lanes) {
             let panel = &mut panel[..depth.len() * 2 * lanes];
             pack(simd, right, depth.start, columns.start, columns.len(), panel);
             let strip = Strip { simd, left, panel, first: depth.start, column: columns.start, bias };
@@ -68,6 +79,35 @@ fn by_panels<S: Simd>(
             } else {
                 strip.fill::<1>(right.columns, output);
             }
+        }
+    }
+}
+
+/// The product over `depth` for [`SPAN`] vectors from `column` on, straight from the rows of `right`.
+#[inline(always)]
+fn add_rows<S: Simd>(
+    simd: S,
+    left: Matrix,
+    right: Matrix,
+    depth: Range<usize>,
+    column: usize,
+    output: &mut [f32],
+) {
+    let (lanes, zero, (down, across)) =
+        (Lanes::<f32, S>::LEN, Lanes::<f32, S>::splat(simd, 0.0), left.strides());
+    for row in 0..left.rows {
+        let mut sums = [zero; SPAN];
+        for k in depth.clone() {
+            let value = zero.with(S::f32s::splat(simd, left.data[row * down + k * across]));
+            let factors = &right.data[k * right.columns + column..][..SPAN * lanes];
+            for (v, sum) in sums.iter_mut().enumerate() {
+                *sum = value.mul_add(Lanes::load(simd, factors, v * lanes), *sum);
+            }
+        }
+        let output = &mut output[row * right.columns + column..][..SPAN * lanes];
+        for (v, sum) in sums.into_iter().enumerate() {
+            let earlier = if depth.start > 0 { Lanes::load(simd, output, v * lanes) } else { zero };
+            (sum + earlier).store(output, v * lanes);
         }
     }
 }
@@ -241,31 +281,34 @@ mod tests {
         }
     }
 
-    fn check(m: usize, k: usize, n: usize, [flip_left, flip_right]: [bool; 2]) {
+    fn check(m: usize, k: usize, n: usize, [flip_left, flip_right, biased]: [bool; 3]) {
         let (a, b, bias) = (integers(m * k, 1), integers(k * n, 2), integers(n, 3));
+        let bias = biased.then_some(&bias[..]);
         let term = |i, j, p| {
             a[if flip_left { p * m + i } else { i * k + p }]
                 * b[if flip_right { j * k + p } else { p * n + j }]
         };
         let expected: Vec<f32> = (0..m * n)
-            .map(|at| bias[at % n] + (0..k).map(|p| term(at / n, at % n, p)).sum::<f32>())
+            .map(|at| {
+                bias.map_or(0.0, |bias| bias[at % n]) + (0..k).map(|p| term(at / n, at % n, p)).sum::<f32>()
+            })
             .collect();
         let (left, right) = (view(&a, m, k, flip_left), view(&b, k, n, flip_right));
         for level in isa::every_level() {
             let (mut got, mut panel) = (vec![f32::NAN; m * n], Panel([f32::NAN; DEPTH * COLUMNS]));
-            vectorized!(level, |simd| by_panels(simd, left, right, Some(&bias), &mut panel, &mut got));
+            vectorized!(level, |simd| by_panels(simd, left, right, bias, &mut panel, &mut got));
             assert_eq!(got, expected, "{m} x {k} x {n}");
         }
         let mut got = vec![f32::NAN; m * n];
-        matmul(left, right, Some(&bias), &mut got);
+        matmul(left, right, bias, &mut got);
         assert_eq!(got, expected, "{m} x {k} x {n}");
     }
 
     #[test]
     fn every_tile_and_remainder_gives_the_product() {
-        for flips in [[false, false], [false, true], [true, false], [true, true]] {
-            for (m, k) in [(1, 1), (3, 17), (5, 300), (8, 128), (11, 129), (14, 16)] {
-                (1..=9).chain([15, 16, 17, 31, 33, 50]).for_each(|n| check(m, k, n, flips));
+        for form in (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0)) {
+            for (m, k) in [(1, 1), (3, 17), (4, 130), (5, 300), (8, 128), (11, 129), (14, 16)] {
+                (1..=9).chain([15, 16, 17, 31, 33, 50, 128, 277]).for_each(|n| check(m, k, n, form));
             }
         }
     }
