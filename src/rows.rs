@@ -218,6 +218,7 @@ impl<'a> Spread<'a> {
     }
 
     /// An optional array of one value an item, and the value that stands in for it.
+    #[cfg(feature = "gpu")]
     pub fn or(array: Option<&'a Array<'a>>, absent: f64) -> Self {
         array.map_or(Self::Constant(absent), Self::PerItem)
     }
