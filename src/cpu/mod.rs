@@ -29,7 +29,7 @@ pub(crate) use pointwise::{Pointwise, pointwise};
 pub(crate) use real::Real;
 pub(crate) use reduce::{Merge, Wide, for_rows, map_reduce, map_reduce_bands, reduce_rows};
 pub(crate) use source::{Flags, Source};
-pub(crate) use tile::{SpreadSource, Tile, WIDEST};
+pub(crate) use tile::{SpreadSource, Tile, TileSource, WIDEST};
 
 /// The most elements that a kernel is handed at once. The tiles of one call fit in the L1 cache.
 pub(crate) const TILE: usize = 1024;

@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::{Lanes, Real, Simd, Source, TILE};
+use crate::Array;
 use crate::rows::{Rows, Spread};
 
 /// The lanes of the widest vector.
@@ -36,12 +39,33 @@ impl<'a, T: Real> Tile<'a, T> {
     }
 }
 
-impl<T: Real> Source<'_, T> {
-    /// The elements in `range`, to be loaded from any position among them.
+/// Reads an array as tiles that may be loaded from any position. The array's last tile has to be copied to
+/// get its padding, and a copy of ordinary size stays on the stack, so that a minibatch allocates nothing.
+pub(crate) struct TileSource<'a, T> {
+    array: &'a Array<'a>,
+    copy: SmallVec<[T; 4 * TILE]>,
+}
+
+impl<'a, T: Real> TileSource<'a, T> {
     #[inline(always)]
-    pub fn tile(&mut self, range: Range<usize>) -> Tile<'_, T> {
-        let len = range.len() + WIDEST;
-        Tile::new(&self.padded(range, len)[..len])
+    pub fn new(array: &'a Array<'a>) -> Self {
+        Self { array: array.row_major(), copy: SmallVec::new() }
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, range: Range<usize>) -> Tile<'_, T> {
+        let in_place = self.array.in_place(T::DTYPE).and_then(|all| all.get(range.start..range.end + WIDEST));
+        Tile::new(match in_place {
+            Some(values) => values,
+            None => self.convert(range),
+        })
+    }
+
+    #[inline(never)]
+    fn convert(&mut self, range: Range<usize>) -> &[T] {
+        self.copy.resize(range.len() + WIDEST, T::default());
+        self.array.read(range.start, &mut self.copy[..range.len()]);
+        &self.copy
     }
 }
 

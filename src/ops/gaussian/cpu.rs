@@ -9,8 +9,8 @@ use smallvec::{SmallVec, smallvec};
 use super::{HALF_LN_TWO_PI, Outputs, Plan};
 use crate::array::any_double;
 use crate::cpu::{
-    Lanes, Mask, Merge, RUN, Real, Simd, Source, Sum, TILE, Tile, WIDEST, Wide, map_reduce, parts, prefetch,
-    vectorized,
+    Lanes, Mask, Merge, RUN, Real, Simd, Source, Sum, TILE, Tile, TileSource, WIDEST, Wide, map_reduce,
+    parts, prefetch, vectorized,
 };
 use crate::fault::Alarm;
 use crate::ops::heads::cpu::{BLOCK, Block};
@@ -81,12 +81,14 @@ impl Task<'_, '_> {
     ) -> (Tally, Columns) {
         let Self { plan, alarm, scale, range, mut grad_mean, mut logp } = self;
         let (width, mut block) = (plan.head.width, Block::<T, S>::new(simd, &plan.head, scale, alarm));
-        let [mut means, mut log_stds, mut actions] =
-            [plan.mean, plan.log_std, &plan.head.samples.actions].map(Source::<T>::new);
+        let mut means = TileSource::<T>::new(plan.mean);
+        let mut log_stds = TileSource::<T>::new(plan.log_std);
+        let mut actions = TileSource::<T>::new(&plan.head.samples.actions);
         let (mut columns, mut inverses) = (Columns::default(), SmallVec::<[T; 64]>::new());
         let (mut log_scales, mut steepest) = ([0.0; BLOCK], [Lanes::<T, S>::splat(simd, 0.0); 2]);
         if SHARED {
-            let (log_std, padded) = (log_stds.read(0..width), width.next_multiple_of(WIDEST));
+            let mut source = Source::<T>::new(plan.log_std);
+            let (log_std, padded) = (source.read(0..width), width.next_multiple_of(WIDEST));
             (columns.0, inverses) = (smallvec![0.0; padded], smallvec![T::default(); padded]);
             for at in Lanes::offsets_for(simd, log_std) {
                 (-Lanes::load(simd, log_std, at)).exp().store(&mut inverses, at);
@@ -101,9 +103,9 @@ impl Task<'_, '_> {
                 simd,
                 width,
                 count,
-                means: means.tile(elements.clone()),
-                actions: actions.tile(elements.clone()),
-                spreads: if SHARED { Tile::new(&inverses) } else { log_stds.tile(elements) },
+                means: means.read(elements.clone()),
+                actions: actions.read(elements.clone()),
+                spreads: if SHARED { Tile::new(&inverses) } else { log_stds.read(elements) },
             };
             let squares = rows.totals::<false>();
             if !SHARED {
