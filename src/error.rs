@@ -67,6 +67,13 @@ pub(crate) fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<
     Ok(all)
 }
 
+/// As [`try_vec`], for `parts.concat()`.
+pub(crate) fn try_concat<T: Copy>(parts: &[&[T]]) -> Result<Vec<T>> {
+    let mut all = try_with_capacity(parts.iter().map(|part| part.len()).sum())?;
+    parts.iter().for_each(|part| all.extend_from_slice(part));
+    Ok(all)
+}
+
 /// As [`try_vec`], for all the elements of an array.
 pub(crate) fn try_read<C: Convert>(array: &Array) -> Result<Vec<C>> {
     let mut values = try_vec(C::default(), array.len())?;

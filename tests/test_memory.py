@@ -46,3 +46,33 @@ def test_other_sizes_that_a_caller_chooses(call):
             print(ppo_core.whiten([1.0, 1.0]))
     """
     assert run_script(script) == "[0. 0.]"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "wide_agent().update",
+        "partial(ppo_core.Agent(1, 2, net_arch=(2,)).act, np.ones((SIZE, 1), np.float32))",
+        "partial(pickle.dumps, ppo_core.RunningStats(SIZE))",
+        "partial(ppo_core.RunningStats().__setstate__, ppo_core.RunningStats(SIZE).__reduce__()[2])",
+    ],
+)
+def test_each_large_allocation_of_an_object_may_fail(call):
+    from stress.scarcity import ENVIRONMENT
+
+    script = f"""
+        import pickle
+        from functools import partial
+
+        import numpy as np
+        import ppo_core
+        from stress.scarcity import SIZE, in_child
+
+        def wide_agent():
+            agent, ones = ppo_core.Agent(SIZE // 32, 2, net_arch=(32,), batch_size=2), np.ones(2)
+            agent.add_experience(np.ones((2, SIZE // 32)), [0, 1], [0, 1], logp=-ones, terminated=ones)
+            return agent
+
+        print(in_child({call}, {{}}, must_succeed=True))
+    """
+    assert run_script(script, **ENVIRONMENT) == ""

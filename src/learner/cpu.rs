@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Head;
 use super::backend::{Account, Backend, Measures, Outcome, PolicyBatch, Rule, ValueBatch};
-use crate::error::{ensure, try_vec};
+use crate::error::{ensure, try_concat, try_vec};
 use crate::nn::cpu::{Cpu, adam_step, clip_factor, squared_norm};
 use crate::nn::{Adam, Trained};
 use crate::{
@@ -184,7 +184,8 @@ impl Backend for Cpu {
 
     fn download(&self, networks: [(&Trained<Vec<f32>>, &Ledger); 2]) -> Result<Outcome> {
         let [actor, critic] = networks.map(|(trained, _)| trained.parts());
-        let [parameters, first, second] = [0, 1, 2].map(|i| [&actor[i][..], &critic[i][..]].concat());
-        Ok((Trained { parameters, first, second }, networks.map(|(_, ledger)| ledger.account)))
+        let both = |i: usize| try_concat(&[actor[i], critic[i]]);
+        let trained = Trained { parameters: both(0)?, first: both(1)?, second: both(2)? };
+        Ok((trained, networks.map(|(_, ledger)| ledger.account)))
     }
 }

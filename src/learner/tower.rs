@@ -7,6 +7,7 @@ use super::Model;
 use super::backend::{Backend, PolicyBatch, ValueBatch};
 use super::update::Settings;
 use crate::Result;
+use crate::error::try_concat;
 use crate::nn::{Adam, Mlp, Tape, Trained};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +64,7 @@ impl<'a, B: Backend> Tower<'a, B> {
     ) -> Result<Self> {
         let (backend, model) = (shared.backend, shared.model);
         let mlp = if role == Role::Actor { &model.actor } else { &model.critic };
-        let upload = |values: &[f32]| backend.upload(values.to_vec());
+        let upload = |values: &[f32]| backend.upload(try_concat(&[values])?);
         Ok(Self {
             shared,
             role,

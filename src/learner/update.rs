@@ -6,7 +6,7 @@ use super::tower::{Role, Shared, Task, Tower};
 use crate::array::Shape;
 use crate::cpu::relay::Relay;
 use crate::cpu::{isa, parts};
-use crate::error::{ensure, refuse, try_read};
+use crate::error::{ensure, refuse, try_collect, try_read};
 use crate::nn::Trained;
 use crate::nn::cpu::{all_finite, refuse_not_finite};
 use crate::{Array, ClipMode, Error, Result, check};
@@ -146,7 +146,7 @@ impl Update<'_> {
             backend,
             model,
             settings,
-            order: backend.upload_order(rows.into_iter().map(|row| row as u32).collect())?,
+            order: backend.upload_order(try_collect(rows.into_iter().map(|row| row as u32))?)?,
             observations: floats("observations", &experience.observations, &[count, model.actor.inputs()])?,
             actions: floats("actions", &experience.actions, &[count, model.head.width()])?,
             old_logp: floats("logp", &experience.logp, &[count])?,

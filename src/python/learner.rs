@@ -122,7 +122,7 @@ impl PyModel {
         self.forward(py, rows, || {
             self.0.act(&parameters, &observations, noise.as_ref(), masks.as_ref(), &mut actions, &mut logp)
         })?;
-        Ok((PyArray1::from_slice(py, &actions).reshape([rows, width])?, PyArray1::from_slice(py, &logp)))
+        Ok((PyArray1::from_vec(py, actions).reshape([rows, width])?, PyArray1::from_vec(py, logp)))
     }
 
     /// The critic's value of each observation.
@@ -137,7 +137,7 @@ impl PyModel {
         let observations = call.argument("observations", &observations).array()?;
         let mut values = try_vec(0.0, self.0.count(&observations)?)?;
         self.forward(py, values.len(), || self.0.values(&parameters, &observations, &mut values))?;
-        Ok(PyArray1::from_slice(py, &values))
+        Ok(PyArray1::from_vec(py, values))
     }
 
     /// One whole update, without the GIL. `trained` is the parameters and Adam's two moments;

@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple, PyType};
 
@@ -68,8 +69,12 @@ fn restore(state: &Object) -> PyResult<crate::RunningStats> {
         .into());
     }
     let shape: Vec<usize> = state.get_item("shape")?.extract()?;
-    let (mean, var): (Vec<f64>, Vec<f64>) =
-        (state.get_item("mean")?.extract()?, state.get_item("var")?.extract()?);
+    let moment = |name: &str| {
+        let list = state.get_item(name)?;
+        check_room(list.len()?, 8)?;
+        list.extract::<Vec<f64>>()
+    };
+    let (mean, var) = (moment("mean")?, moment("var")?);
     let count = state.get_item("count")?.extract()?;
     Ok(crate::RunningStats::from_moments(Array::new(&mean, &shape)?, Array::new(&var, &shape)?, count)?)
 }
@@ -182,6 +187,8 @@ impl RunningStats {
         this: &Bound<'py, Self>,
     ) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>, Bound<'py, PyDict>)> {
         let (py, stats) = (this.py(), this.get().snapshot()?);
+        // Two lists of Python floats.
+        check_room(stats.mean().len(), 96)?;
         let state = PyDict::new(py);
         state.set_item("version", FORMAT)?;
         state.set_item("shape", PyTuple::new(py, stats.shape())?)?;
@@ -192,8 +199,12 @@ impl RunningStats {
     }
 
     fn __setstate__(&self, state: &Object) -> PyResult<()> {
-        let stats = restore(state)
-            .map_err(|cause| Error::Value(format!("cannot restore this RunningStats: {cause}")))?;
+        let stats = restore(state).map_err(|cause| {
+            if cause.is_instance_of::<PyMemoryError>(state.py()) {
+                return cause;
+            }
+            Error::Value(format!("cannot restore this RunningStats: {cause}")).into()
+        })?;
         *self.state() = stats;
         Ok(())
     }
