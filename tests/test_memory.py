@@ -1,10 +1,14 @@
-"""A result or working memory that cannot be allocated is a `MemoryError`, not the end of the process."""
+"""Memory that cannot be allocated is a `MemoryError`, and a refused call keeps none."""
 
+import gc
 import json
+from contextlib import suppress
 
+import numpy as np
 import pytest
 from functions import FUNCTIONS
 from harness import linux_only, run_python, run_script
+from samples import each_array
 
 pytestmark = linux_only
 
@@ -76,3 +80,18 @@ def test_each_large_allocation_of_an_object_may_fail(call):
         print(in_child({call}, {{}}, must_succeed=True))
     """
     assert run_script(script, **ENVIRONMENT) == ""
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_refused_call_leaves_no_cycle_to_hold_its_arguments(name, rng):
+    function = FUNCTIONS[name]
+    call = each_array(lambda x: np.full(x.shape, np.inf), function.sample(rng, (6, 4)))
+    gc.disable()
+    try:
+        for _ in range(2):  # the first call may import a module
+            gc.collect(0)
+            with suppress(ValueError, TypeError):
+                function.run(**call)
+        assert gc.collect(0) == 0
+    finally:
+        gc.enable()

@@ -91,12 +91,11 @@ def batch_compute_gae(
     episodes = list(zip(all_rewards, all_values, strict=True))
     try:
         return _native._batch_gae(episodes, gamma, gae_lambda)
-    except (ValueError, TypeError) as error:
-        fault = error
-    for i, episode in enumerate(episodes):
-        names = {"rewards": f"all_rewards[{i}]", "values": f"all_values[{i}]"}
-        _renaming(partial(compute_gae, *episode, gamma, gae_lambda), **names)
-    raise fault
+    except (ValueError, TypeError):
+        for i, episode in enumerate(episodes):
+            names = {"rewards": f"all_rewards[{i}]", "values": f"all_values[{i}]"}
+            _renaming(partial(compute_gae, *episode, gamma, gae_lambda), **names)
+        raise
 
 
 def normalize_rewards(
