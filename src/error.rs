@@ -68,6 +68,7 @@ pub(crate) fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<
 }
 
 /// As [`try_vec`], for `parts.concat()`.
+#[cfg(any(feature = "python", test))]
 pub(crate) fn try_concat<T: Copy>(parts: &[&[T]]) -> Result<Vec<T>> {
     let mut all = try_with_capacity(parts.iter().map(|part| part.len()).sum())?;
     parts.iter().for_each(|part| all.extend_from_slice(part));
