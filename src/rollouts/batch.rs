@@ -6,7 +6,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrowPrimitiveType, LargeStringArray, PrimitiveArray, RecordBatch};
 
+use crate::cpu::prefetch_all;
 use crate::{Error, Result};
+
+/// How many bytes before it is read a text is asked for.
+const AHEAD: usize = 4096;
 
 /// The same in every process.
 pub(super) fn hash(seed: u64, value: impl Hash) -> u64 {
@@ -24,8 +28,10 @@ impl<'a> Texts<'a> {
         if self.0.is_null(row) { "" } else { self.0.value(row) }
     }
 
+    /// Another thread may have written them, some time ago, so it asks for the next ones early.
     pub fn iter(self) -> impl Iterator<Item = &'a str> {
-        (0..self.0.len()).map(move |row| self.get(row))
+        let texts = (0..self.0.len()).map(move |row| self.get(row));
+        texts.inspect(|text| prefetch_all(text.as_bytes(), AHEAD, text.len().min(AHEAD)))
     }
 }
 
@@ -49,17 +55,5 @@ impl<'a> Batch<'a> {
 
     fn wrong_type(&self, column: usize) -> Error {
         Error::Type(format!("the query gave a column of the wrong type: {}", self.0.schema().field(column)))
-    }
-}
-
-/// Replaces each of `hashes` with the hash of it and a text. The rows of a group repeat their prompt, and it is
-/// faster to compare one than to hash it.
-pub(super) fn add_hashes<'t>(texts: impl Iterator<Item = &'t str>, hashes: &mut [u64]) {
-    let (mut last, mut last_hash) = (None, 0);
-    for (slot, text) in hashes.iter_mut().zip(texts) {
-        if last != Some((*slot, text)) {
-            (last, last_hash) = (Some((*slot, text)), hash(*slot, text));
-        }
-        *slot = last_hash;
     }
 }

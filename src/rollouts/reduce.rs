@@ -10,7 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_array::types::{Int32Type, UInt8Type};
 use bytemuck::Pod;
 
-use super::batch::{Batch, add_hashes, hash};
+use super::batch::{Batch, Texts, hash};
 use super::text_sample::{KeptTexts, TextSample};
 use crate::error::{ensure, refuse, try_vec};
 use crate::{Error, Result};
@@ -20,6 +20,8 @@ pub(crate) struct Reducer {
     /// The step is the first.
     labels: Vec<(String, Label)>,
     columns: Vec<(String, Column)>,
+    /// The query's columns of the response, and of the part of it that was sampled.
+    response: Option<[usize; 2]>,
     /// The query's column of verl's uids.
     uids: Option<usize>,
     /// What the report shows of a group's rows, and of a prompt.
@@ -51,9 +53,6 @@ enum Label {
 enum Column {
     Score(usize),
     Flags(usize),
-    Hash(usize),
-    /// In characters.
-    Length(usize),
     Session,
     Piece,
 }
@@ -76,10 +75,6 @@ impl Reducer {
         let mut add = |name: &str, column| columns.push((name.to_owned(), column));
         add("flags", Column::Flags(flags));
         starting(&["number"]).into_iter().for_each(|i| add(names[i], Column::Score(i)));
-        if let Some(response) = first("response") {
-            add("response", Column::Hash(response));
-            add("length", Column::Length(first("sampled").unwrap_or(response)));
-        }
         if has_sessions {
             add("session", Column::Session);
             add("piece", Column::Piece);
@@ -89,6 +84,7 @@ impl Reducer {
         Ok(Self {
             labels,
             columns,
+            response: first("response").map(|response| [response, first("sampled").unwrap_or(response)]),
             uids: first("id").filter(|_| has_sessions),
             shown,
             file: first("file"),
@@ -109,13 +105,13 @@ impl Reducer {
             let dtype = match column {
                 Column::Score(_) => "float64",
                 Column::Flags(_) => "uint8",
-                Column::Hash(_) => "uint64",
-                Column::Length(_) => "uint32",
                 Column::Session | Column::Piece => "int32",
             };
             (name.as_str(), dtype, false)
         });
-        [("start", "int64", true)].into_iter().chain(labels).chain(columns).collect()
+        let of_response = [("response", "uint64", false), ("length", "uint32", false)];
+        let of_response = of_response.into_iter().filter(|_| self.response.is_some());
+        [("start", "int64", true)].into_iter().chain(labels).chain(columns).chain(of_response).collect()
     }
 
     /// Appends a batch to the bytes of the [`Self::outputs`], which start as zeros.
@@ -125,82 +121,106 @@ impl Reducer {
         outputs: &mut [&mut [u8]],
         kept: Option<&mut KeptTexts>,
     ) -> Result<()> {
-        ensure!(outputs.len() == 1 + self.labels.len() + self.columns.len(), "an output is missing");
+        ensure!(outputs.len() == self.outputs().len(), "an output is missing");
         let (for_runs, for_rows) = outputs.split_at_mut(1 + self.labels.len());
+        let (for_columns, for_response) = for_rows.split_at_mut(self.columns.len());
         let (rows, batch) = (self.rows..self.rows + batch.num_rows(), Batch(batch));
         let uids: Vec<Uid> = match self.uids {
             Some(column) => batch.texts(column)?.iter().map(Uid::split).collect(),
             None => Vec::new(),
         };
-        for ((_, column), output) in self.columns.iter().zip(for_rows) {
+        for ((_, column), output) in self.columns.iter().zip(for_columns) {
             column.write(&batch, &uids, output, rows.clone())?;
         }
-        let labels = self.labels.iter().map(|(_, label)| self.read_label(label, &batch, &uids));
+        if let (Some([whole, sampled]), [hashes, lengths]) = (self.response, for_response) {
+            let (hashes, lengths) = (part(hashes, rows.clone())?, part(lengths, rows.clone())?);
+            write_responses(batch.texts(whole)?, batch.texts(sampled)?, hashes, lengths);
+        }
+        let starts = self.starts_of_runs(&batch, &uids)?;
+        let labels = self.labels.iter().map(|(_, label)| self.read_label(label, &batch, &uids, &starts));
         let labels = labels.collect::<Result<Vec<_>>>()?;
-        self.write_runs(&labels, for_runs)?;
+        self.write_runs(&starts, &labels, for_runs)?;
         if let Some(kept) = kept {
-            self.keep_texts(&batch, &labels, &uids, kept)?;
+            self.keep_texts(&batch, &starts, &labels, &uids, kept)?;
         }
         self.count(&batch)?;
         self.rows = rows.end;
         Ok(())
     }
 
-    /// Its bits in each row.
-    fn read_label(&self, label: &Label, batch: &Batch, uids: &[Uid]) -> Result<Vec<u64>> {
-        let mut bits = vec![0; batch.0.num_rows()];
-        match label {
-            &Label::Step(column) => {
-                let steps = bytemuck::cast_slice_mut(&mut bits);
-                batch.copy_floats(column, steps)?;
-                // -0.0 is step 0 too.
-                steps.iter_mut().for_each(|step| *step += 0.0);
-            }
-            Label::Hash(columns) => {
-                for &column in columns {
-                    match self.uids == Some(column) {
-                        true => add_hashes(uids.iter().map(|uid| uid.prompt), &mut bits),
-                        false => add_hashes(batch.texts(column)?.iter(), &mut bits),
+    /// The batch's first row, and each whose labels are not those of the row before. Comparing a text is faster
+    /// than hashing it.
+    fn starts_of_runs(&self, batch: &Batch, uids: &[Uid]) -> Result<Vec<usize>> {
+        let mut is_start = vec![false; batch.0.num_rows()];
+        for (_, label) in &self.labels {
+            match label {
+                &Label::Step(column) => mark_changes(steps(batch, column)?.into_iter(), &mut is_start),
+                Label::Hash(columns) => {
+                    for &column in columns {
+                        match self.uids == Some(column) {
+                            true => mark_changes(uids.iter().map(|uid| uid.prompt), &mut is_start),
+                            false => mark_changes(batch.texts(column)?.iter(), &mut is_start),
+                        }
                     }
                 }
             }
         }
-        Ok(bits)
+        Ok((0..is_start.len()).filter(|&row| is_start[row]).collect())
     }
 
-    fn write_runs(&mut self, labels: &[Vec<u64>], outputs: &mut [&mut [u8]]) -> Result<()> {
-        for row in 0..labels[0].len() {
-            let own = labels.iter().map(|label| label[row]);
-            if own.clone().eq(self.last_labels.iter().copied()) {
-                continue;
+    /// Its bits in each of these rows.
+    fn read_label(&self, label: &Label, batch: &Batch, uids: &[Uid], rows: &[usize]) -> Result<Vec<u64>> {
+        match label {
+            &Label::Step(column) => {
+                steps(batch, column).map(|steps| rows.iter().map(|&row| steps[row]).collect())
             }
-            self.last_labels.clear();
-            self.last_labels.extend(own.clone());
-            for (output, value) in outputs.iter_mut().zip([(self.rows + row) as u64].into_iter().chain(own)) {
-                part(output, self.runs..self.runs + 1)?[0] = value;
+            Label::Hash(columns) => {
+                let mut hashes = vec![0; rows.len()];
+                for &column in columns {
+                    let (texts, is_uid) = (batch.texts(column)?, self.uids == Some(column));
+                    for (slot, &row) in hashes.iter_mut().zip(rows) {
+                        *slot = hash(*slot, if is_uid { uids[row].prompt } else { texts.get(row) });
+                    }
+                }
+                Ok(hashes)
             }
-            self.runs += 1;
         }
+    }
+
+    /// The batch's first run may go on from the batch before.
+    fn write_runs(&mut self, starts: &[usize], labels: &[Vec<u64>], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let Some(last) = starts.len().checked_sub(1) else { return Ok(()) };
+        let of_run = |run: usize| labels.iter().map(|label| label[run]).collect::<Vec<_>>();
+        let first = usize::from(of_run(0) == self.last_labels);
+        let runs = self.runs..self.runs + starts.len() - first;
+        let starts: Vec<_> = starts.iter().map(|start| (self.rows + start) as u64).collect();
+        for (output, values) in outputs.iter_mut().zip([&starts].into_iter().chain(labels)) {
+            part(output, runs.clone())?.copy_from_slice(&values[first..]);
+        }
+        (self.runs, self.last_labels) = (runs.end, of_run(last));
         Ok(())
     }
 
     fn keep_texts(
         &self,
         batch: &Batch,
+        starts: &[usize],
         labels: &[Vec<u64>],
         uids: &[Uid],
         kept: &mut KeptTexts,
     ) -> Result<()> {
         let label = |wanted| self.labels.iter().position(|(name, _)| name == wanted).map(|i| &labels[i]);
-        let (first, steps) = (self.first_row + self.rows, &labels[0]);
+        let (first, len) = (self.first_row + self.rows, batch.0.num_rows());
         let [of_groups, of_prompts] = &self.shown;
-        // Without ids or a size, TRL's groups are runs of one prompt.
-        let (size, ids) = (kept.group_size, label("id").or(label("prompt")));
-        let group = |row: usize| match size {
-            Some(size) => Some(hash(0, (first + row) / size)),
-            None => ids.map(|ids| hash(steps[row], ids[row])),
-        };
-        of_groups.offer(batch, first, group, &mut kept.groups)?;
+        if let Some(size) = kept.group_size {
+            let rows = (0..len).map(|row| (row..row + 1, hash(0, (first + row) / size)));
+            of_groups.offer(batch, first, rows, &mut kept.groups)?;
+        } else if let Some(ids) = label("id").or(label("prompt")) {
+            // Without ids or a size, TRL's groups are runs of one prompt.
+            let rows = |run: usize| starts[run]..starts.get(run + 1).map_or(len, |&end| end);
+            let runs = (0..starts.len()).map(|run| (rows(run), hash(labels[0][run], ids[run])));
+            of_groups.offer(batch, first, runs, &mut kept.groups)?;
+        }
         // The input of a rollout's later piece holds the turns before it, and is no prompt.
         let continues = |row: usize| {
             let pair = row.checked_sub(1).and_then(|before| uids.get(before..=row));
@@ -210,9 +230,9 @@ impl Reducer {
                     && pair[1].prompt == pair[0].prompt
             })
         };
-        let prompts = label("prompt").or(label("id"));
-        let prompt = |row: usize| prompts.filter(|_| !continues(row)).map(|prompts| prompts[row]);
-        of_prompts.offer(batch, first, prompt, &mut kept.prompts)
+        let prompts = starts.iter().zip(label("prompt").or(label("id")).into_iter().flatten());
+        let prompts = prompts.filter(|&(&row, _)| !continues(row)).map(|(&row, &key)| (row..row + 1, key));
+        of_prompts.offer(batch, first, prompts, &mut kept.prompts)
     }
 
     fn count(&mut self, batch: &Batch) -> Result<()> {
@@ -227,23 +247,38 @@ impl Reducer {
     }
 }
 
+/// The bits of each row's step. -0.0 is step 0 too.
+fn steps(batch: &Batch, column: usize) -> Result<Vec<u64>> {
+    let mut steps = vec![0.0; batch.0.num_rows()];
+    batch.copy_floats(column, &mut steps)?;
+    Ok(steps.into_iter().map(|step| (step + 0.0).to_bits()).collect())
+}
+
+/// Marks the first value, and each that differs from the one before.
+fn mark_changes<T: PartialEq + Copy>(values: impl Iterator<Item = T>, marks: &mut [bool]) {
+    let mut last = None;
+    for (mark, value) in marks.iter_mut().zip(values) {
+        *mark = *mark || last != Some(value);
+        last = Some(value);
+    }
+}
+
 impl Shown {
-    /// `first` is the number of the batch's first row, and `key` gives that of a row which may be kept.
+    /// Offers some of the batch's rows, with their keys. `first` is the number of its first row.
     fn offer(
         &self,
         batch: &Batch,
         first: usize,
-        key: impl Fn(usize) -> Option<u64>,
+        offered: impl Iterator<Item = (Range<usize>, u64)>,
         sample: &mut TextSample,
     ) -> Result<()> {
         let columns: Vec<_> =
             self.columns.iter().map(|&column| batch.texts(column)).collect::<Result<_>>()?;
-        let mut refused = None;
-        for (row, key) in (0..batch.0.num_rows()).filter_map(|row| Some((row, key(row)?))) {
-            if refused != Some(key) && sample.wants(key) {
-                sample.keep(first + row, key, &self.names, columns.iter().map(|texts| texts.get(row)))?;
-            } else {
-                refused = Some(key);
+        for (rows, key) in offered {
+            if sample.wants(key) {
+                for row in rows {
+                    sample.keep(first + row, key, &self.names, columns.iter().map(|texts| texts.get(row)))?;
+                }
             }
         }
         sample.trim()
@@ -257,15 +292,18 @@ impl Column {
             Self::Flags(i) => {
                 write_nonzero(part(output, rows)?, batch.numbers::<UInt8Type>(i)?.values().iter().copied())
             }
-            Self::Hash(i) => add_hashes(batch.texts(i)?.iter(), part(output, rows)?),
-            Self::Length(i) => {
-                let lengths = batch.texts(i)?.iter().map(|text| bytecount::num_chars(text.as_bytes()) as u32);
-                write_nonzero(part(output, rows)?, lengths);
-            }
             Self::Session => write_nonzero(part(output, rows)?, uids.iter().map(|uid| uid.session)),
             Self::Piece => write_nonzero(part(output, rows)?, uids.iter().map(|uid| uid.piece)),
         }
         Ok(())
+    }
+}
+
+/// The hash of each, and the characters of its sampled part. One pass does both, while the text is in the cache.
+fn write_responses(whole: Texts, sampled: Texts, hashes: &mut [u64], lengths: &mut [u32]) {
+    for (row, text) in whole.iter().enumerate() {
+        hashes[row] = hash(0, text);
+        lengths[row] = bytecount::num_chars(sampled.get(row).as_bytes()) as u32;
     }
 }
 
@@ -300,8 +338,11 @@ impl<'a> Uid<'a> {
 }
 
 /// What comes before a last `_` and its digits, and their number.
-#[inline]
+#[inline(always)]
 fn split_number(text: &str) -> Option<(&str, i32)> {
+    if let [.., b'_', digit @ b'0'..=b'9'] = text.as_bytes() {
+        return Some((text.get(..text.len() - 2)?, (digit - b'0').into()));
+    }
     let at = text.bytes().rposition(|byte| !byte.is_ascii_digit())?;
     let (start, digits) = text.split_at(at + 1);
     Some((start.strip_suffix('_')?, digits.parse().ok()?))
