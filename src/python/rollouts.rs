@@ -17,6 +17,7 @@ use super::argument::Value;
 use super::call::Call;
 use crate::cpu::pool::lock;
 use crate::error::try_collect;
+use crate::ops::shared::grouping::number;
 use crate::rollouts::measure::{MARKS, Measure, Subject};
 use crate::rollouts::reduce::Reducer;
 use crate::rollouts::text_sample::KeptTexts;
@@ -145,6 +146,13 @@ impl RowStream {
 
 type Column<'py, T> = PyReadonlyArray1<'py, T>;
 
+/// Numbers them as they first appear.
+#[pyfunction]
+fn _number_keys<'py>(keys: Column<'py, u64>) -> PyResult<Bound<'py, PyArray1<i64>>> {
+    let numbers = number(keys.as_slice()?.iter().copied())?;
+    Ok(PyArray1::from_vec(keys.py(), numbers.into_iter().map(|number| number as i64).collect()))
+}
+
 /// The fields of [`Measure`], from a dict.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -217,5 +225,6 @@ pub(super) fn export(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Kept>()?;
     module.add_class::<RowStream>()?;
     module.add("_GROUP_MARKS", MARKS)?;
+    module.add_function(wrap_pyfunction!(_number_keys, module)?)?;
     module.add_function(wrap_pyfunction!(_measure_groups, module)?)
 }

@@ -74,6 +74,7 @@ class Database:
         )
         self._progress, self._bytes = progress, 0
         self._bar: Any = None
+        self._waiting_tasks: list[Callable[[], object]] = []
         self._connection.execute(f"SET streaming_buffer_size = '{_BUFFERED_BYTES}B'")
         self._connection.execute(
             f"SET enable_progress_bar = {progress}; SET enable_progress_bar_print = false"
@@ -97,18 +98,24 @@ class Database:
         except self._duckdb.Error as error:
             raise _translated(error) from error
 
+    def meanwhile(self, task: Callable[[], object]) -> None:
+        """Run it in the first pause of a stream, while DuckDB's own threads read on. It may never run."""
+        self._waiting_tasks.append(task)
+
     @contextmanager
     def streaming(self, query: str) -> Iterator[tuple[object, Callable[[], None]]]:
-        """The query's rows in order, as a capsule with an Arrow stream, and what updates the progress bar."""
+        """The query's rows in order, as a capsule with an Arrow stream, and what to call in each pause."""
         library("pyarrow")
         _keep_freed_memory()
         start = self._shown_bytes()
+
+        def pause() -> None:
+            self._show_progress(start, self._connection.query_progress())
+            while self._waiting_tasks:
+                self._waiting_tasks.pop()()
+
         try:
-            reader = self._connection.sql(query).to_arrow_reader(_BATCH_ROWS)
-            yield (
-                reader.__arrow_c_stream__(),
-                lambda: self._show_progress(start, self._connection.query_progress()),
-            )
+            yield self._connection.sql(query).to_arrow_reader(_BATCH_ROWS).__arrow_c_stream__(), pause
         except (self._duckdb.Error, OSError) as error:  # Arrow passes on DuckDB's errors as OSError.
             self._show_progress(start, 0)
             raise _translated(error) from error

@@ -114,7 +114,8 @@ def count_padding(columns: Arrays) -> int:
 def find_responses(labels: Labels, columns: Arrays, place: Callable[[int], str]) -> Responses:
     """`place` names a row's file and line."""
     # Only the first row of each run of equal keys needs to be looked up, and only if a key comes back.
-    runs = starts_of_runs(run_keys := labels.keys())
+    changes = starts_of_runs(run_keys := labels.keys())
+    runs = slice(None) if len(changes) == len(run_keys) else changes
     starts, keys, steps = labels.starts[runs], run_keys[runs], labels.values["step"][runs]
     is_adjacent, total = _all_differ(keys), labels.rows
     last_rows: Indices | slice = slice(None)

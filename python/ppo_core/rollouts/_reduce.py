@@ -29,7 +29,7 @@ def reduce_rows(
 ) -> tuple[Labels, Arrays, list[int]]:
     """The labels and the other columns of the query on these files, and how many rows each file has."""
     with (
-        database.streaming(query) as (batches, show_progress),
+        database.streaming(query) as (batches, pause),
         closing(_RowStream(batches, has_sessions, len(sources), first_row, kept)) as stream,
     ):
         # Room that is never written to takes no memory, and it saves a copy.
@@ -40,7 +40,7 @@ def reduce_rows(
                 room = 2 * needed
                 for name, length in _lengths(stream).items():
                     outputs[name] = _with_room(outputs[name][:length], room)
-            show_progress()
+            pause()
     columns = {name: outputs[name][:length] for name, length in _lengths(stream).items()}
     labels = {name: columns.pop(name) for name, _, is_label in stream.outputs() if is_label}
     counts = stream.counts()[1]

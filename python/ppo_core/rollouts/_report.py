@@ -1,9 +1,9 @@
 """`report`, which tells what a run's rewards are teaching."""
 
-import json as json_module
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from json import JSONEncoder
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from ._plots import MOST_POINTS, plots
 from ._run import note_oddities, open_run, read_run
 from ._samples import Samples, texts_to_keep
 from ._summary import binned, summarize
+
+_on_one_line = JSONEncoder(allow_nan=False).encode
 
 
 def report(
@@ -94,7 +96,8 @@ def report(
 
     Examples
     --------
-    >>> from pathlib import Path
+    >>> from json import JSONEncoder
+from pathlib import Path
     >>> _ = Path("run.csv").write_text("task,reward\\na,1\\na,0\\nb,1\\nb,1\\n")
     >>> summary = report("run.csv", "report.html", group="task", reward="reward")
     >>> summary["groups"], summary["flat_groups"], summary["pass_at_k"]
@@ -115,12 +118,13 @@ def report(
 
     with open_database(progress) as database, ThreadPoolExecutor(1) as pool:
         sources, layout = open_run(files, asked, database, notes)
-        if out is not None:  # Reading leaves the interpreter free for this.
-            pool.submit(template)
+        if out is not None:
+            database.meanwhile(template)
         kept = texts_to_keep(sources, asked.group_size)
         run = read_run(sources, layout, asked, missing, normalize, database, notes, kept)
-    note_oddities(run, notes)
-    measures = measure(run, missing, tolerance, solved_at, notes)
+        pool.submit(database.close)  # It takes a while to give back its memory.
+        note_oddities(run, notes)
+        measures = measure(run, missing, tolerance, solved_at, notes)
     samples = Samples(run, measures, kept)
     summary = summarize(run, measures)
     summary |= {"prompts": samples.prompts(), "choices": notes.choices, "warnings": notes.warnings}
@@ -128,7 +132,7 @@ def report(
 
     contents = {}
     if "json" in targets:
-        contents[targets["json"]] = _as_json(summary)
+        contents[targets["json"]] = _as_json(summary) + "\n"
     if "out" in targets:
         drawn = plots(binned(run, measures, MOST_POINTS), summary)
         steps_per_point = -(-len(measures.steps) // MOST_POINTS)
@@ -138,12 +142,16 @@ def report(
     return summary
 
 
-def _as_json(summary: dict[str, Any]) -> str:
-    """With a line for each step. Indenting every step's keys would take as long as drawing the page."""
-    steps = ",\n".join(f"  {json_module.dumps(step, allow_nan=False)}" for step in summary["steps"])
-    rest = {key: value for key, value in summary.items() if key != "steps"}
-    start = json_module.dumps(rest, indent=1, allow_nan=False).removesuffix("\n}")
-    return f'{start},\n "steps": [\n{steps}\n ]\n}}\n'
+def _as_json(value: object, indent: str = "") -> str:
+    """With a line for each key and each item of a list. `json`'s own indenting is several times slower."""
+    inner = indent + " "
+    if isinstance(value, dict) and value:
+        lines, ends = [f"{_on_one_line(key)}: {_as_json(one, inner)}" for key, one in value.items()], "{}"
+    elif isinstance(value, list) and value:
+        lines, ends = list(map(_on_one_line, value)), "[]"
+    else:
+        return _on_one_line(value)
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
 
 
 def _targets(given: Mapping[str, PathLike | None], files: Sequence[File]) -> dict[str, Path]:

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _native
-from ._groups import stats_by
 from ._labels import Indices
 from ._measure import Measures
 from ._notes import shortened
@@ -72,15 +70,9 @@ class Samples:
         run, groups = self._run, self._measures.groups
         known_by = "prompt" if run.layout.prompt else "id" if run.layout.group else None
         first_rows = self._first_rows
-        keys = run.rows.labels.at(known_by, first_rows) if known_by else first_rows.astype(np.uint64)
-        stats = stats_by(keys, np.arange(len(keys), dtype=np.float64))
-        first_groups = stats.min.astype(np.int64)
-        # The row by which each prompt is shown, or -1.
-        rows = self._row_with(known_by, keys[first_groups]) if known_by else first_rows
-        judged, right = (
-            np.bincount(stats.index, groups[name]).astype(np.int64) for name in ("judged", "right")
-        )
-        draws = np.bincount(stats.index)
+        of_group, rows = self._numbered(known_by) if known_by else (np.arange(len(first_rows)), first_rows)
+        judged, right = (np.bincount(of_group, groups[name]).astype(np.int64) for name in ("judged", "right"))
+        draws = np.bincount(of_group)
         found: dict[str, Any] = {"count": len(judged), "judged": int((judged > 0).sum())}
         for name, chosen in {"never_solved": right == 0, "always_solved": right == judged}.items():
             found[name] = int((chosen & (judged > 0)).sum())
@@ -92,13 +84,14 @@ class Samples:
             ]
         return found
 
-    def _row_with(self, label: str, values: NDArray[np.uint64]) -> Indices:
-        """For each of these prompts or ids, the row whose text was kept, or -1."""
-        kept = self._run.rows.labels.at(label, self._prompt_rows)
-        _, wanted, found = np.intersect1d(values, kept, assume_unique=True, return_indices=True)
-        rows = np.full(len(values), -1)
-        rows[wanted] = self._prompt_rows[found]
-        return rows
+    def _numbered(self, label: str) -> tuple[Indices, Indices]:
+        """The number of each group's prompt or id, and for each number the row whose text was kept, or -1."""
+        keys = [self._run.rows.labels.at(label, rows) for rows in (self._first_rows, self._prompt_rows)]
+        numbers = _native._number_keys(np.concatenate(keys))
+        of_group, of_kept = np.split(numbers, [len(self._first_rows)])
+        rows = np.full(numbers.max() + 1, -1)
+        rows[of_kept] = self._prompt_rows
+        return of_group, rows[: of_group.max() + 1]
 
     def _label(self, row: int) -> dict[str, Any]:
         layout = self._run.layout
@@ -165,7 +158,7 @@ class Samples:
 
 
 def _spread(items: Indices, most: int) -> Indices:
-    return items[np.unique(np.linspace(0, len(items) - 1, most).round().astype(np.int64))]
+    return items[np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(np.int64)]
 
 
 def _ends_of(text: str, most: int = SHOWN_CHARACTERS) -> str:

@@ -205,7 +205,7 @@ fn are_numbered(ids: &[i64]) -> bool {
 }
 
 /// Numbers ids in order of first appearance.
-fn number<Id: Eq + std::hash::Hash>(ids: impl ExactSizeIterator<Item = Id>) -> Result<Vec<usize>> {
+pub(crate) fn number<Id: Eq + std::hash::Hash>(ids: impl ExactSizeIterator<Item = Id>) -> Result<Vec<usize>> {
     let (mut numbers, mut labels) = (HashMap::default(), try_with_capacity(ids.len())?);
     for id in ids {
         let next = numbers.len();

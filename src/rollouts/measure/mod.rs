@@ -20,6 +20,9 @@ use crate::{Error, Missing, Normalize, Result};
 
 pub(crate) use self::totals::MARKS;
 
+/// The largest group whose responses are compared in all their pairs.
+const FEW: usize = 16;
+
 /// Defines a struct with a field for each figure, and lists its fields.
 macro_rules! figures {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)+ }) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Outcome, figures};
+use super::{FEW, Outcome, figures};
 use crate::Result;
 use crate::error::try_reserve;
 use crate::ops::stats::chance_of_a_correct_one;
@@ -32,7 +32,7 @@ impl Ranks {
         self.sorted.clear();
         try_reserve(&mut self.sorted, rewards.len())?;
         self.sorted.extend(rewards.iter().filter(|reward| !reward.is_nan()));
-        self.sorted.sort_unstable_by(f64::total_cmp);
+        sort(&mut self.sorted);
         let (groups, sums) = self.rewards.entry(self.sorted.len()).or_default();
         if *groups == 0 {
             std::mem::swap(sums, &mut self.sorted);
@@ -54,6 +54,21 @@ impl Ranks {
             found.best_groups += *groups as f64;
         }
         found
+    }
+}
+
+/// A few are sorted without a branch that depends on them, which would often be mispredicted. None is NaN.
+fn sort(rewards: &mut [f64]) {
+    if rewards.len() > FEW {
+        return rewards.sort_unstable_by(f64::total_cmp);
+    }
+    for next in 1..rewards.len() {
+        let mut highest = rewards[next];
+        for slot in &mut rewards[..next] {
+            let (a, b) = (*slot, highest);
+            (*slot, highest) = (if a < b { a } else { b }, if b > a { b } else { a });
+        }
+        rewards[next] = highest;
     }
 }
 

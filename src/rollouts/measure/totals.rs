@@ -2,7 +2,7 @@
 
 use super::graders::Graders;
 use super::run::{GroupVector, Mean, is_given};
-use super::{Measure, Outcome, figures};
+use super::{FEW, Measure, Outcome, figures};
 use crate::cpu::{Lanes, Mask, Simd, WIDEST};
 
 figures! {
@@ -32,9 +32,6 @@ figures! {
 /// What each bit of [`Outcome::marks`] says of a group, from the lowest.
 pub(crate) const MARKS: [&str; 6] =
     ["flat", "all_right", "all_wrong", "disagreed", "only_missing", "has_repeat"];
-
-/// The largest group whose responses are compared in pairs. Larger ones are sorted.
-const FEW: usize = 16;
 
 /// Adds a vector of groups to `totals` and `graders`, and writes their `outcomes`.
 #[inline(always)]
