@@ -61,17 +61,19 @@ class Database:
     def __init__(self, scratch: Path, threads: int, progress: bool) -> None:
         self._duckdb, self.scratch = library("duckdb"), scratch
         self.version = int(self._duckdb.__version__.partition(".")[0])
-        self._connection = self._duckdb.connect(
-            config={
-                "threads": threads,
-                "temp_directory": str(scratch / "spill"),
-                "enable_external_file_cache": False,
-                "autoinstall_known_extensions": False,
-                "arrow_large_buffer_size": True,
-                # This one makes a join of a long IN list, and a join does not keep the order of the rows.
-                "disabled_optimizers": "in_clause",
-            }
-        )
+        config = {
+            "threads": threads,
+            "temp_directory": str(scratch / "spill"),
+            "enable_external_file_cache": False,
+            "autoinstall_known_extensions": False,
+            "arrow_large_buffer_size": True,
+            # This one makes a join of a long IN list, and a join does not keep the order of the rows.
+            "disabled_optimizers": "in_clause",
+        }
+        with ThreadPoolExecutor(1) as pool:  # Connecting leaves the interpreter free for the import.
+            connecting = pool.submit(self._duckdb.connect, config=config)
+            library("pyarrow")
+        self._connection = connecting.result()
         self._progress, self._bytes = progress, 0
         self._bar: Any = None
         self._waiting_tasks: list[Callable[[], object]] = []
@@ -105,7 +107,6 @@ class Database:
     @contextmanager
     def streaming(self, query: str) -> Iterator[tuple[object, Callable[[], None]]]:
         """The query's rows in order, as a capsule with an Arrow stream, and what to call in each pause."""
-        library("pyarrow")
         _keep_freed_memory()
         start = self._shown_bytes()
 

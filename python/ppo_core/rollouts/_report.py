@@ -108,8 +108,7 @@ from pathlib import Path
     kernel_options(missing=missing, tolerance=tolerance, normalize="sum" if normalize is None else normalize)
     solved_at = None if solved_at is None else finite("solved_at", solved_at)
     given, notes = as_paths(paths), Notes()
-    for module in "duckdb", "pyarrow":
-        library(module)
+    library("duckdb")
     # Its import can wait, but not the news that it is missing.
     if out is not None and not find_spec("jinja2"):
         library("jinja2")

@@ -103,8 +103,7 @@ def score(
     )
     kernel_options(normalize="sum" if normalize is None else normalize)
     given, notes, target = as_paths(paths), Notes(), given_path("out", out)
-    for module in "duckdb", "pyarrow":
-        library(module)
+    library("duckdb")
     files = find_files(given, notes)
     check_target("--out", target, files)
     output = Output.named(target)
