@@ -20,6 +20,7 @@ use crate::error::try_collect;
 use crate::ops::shared::grouping::number;
 use crate::rollouts::measure::{MARKS, Measure, Subject};
 use crate::rollouts::reduce::Reducer;
+use crate::rollouts::scores::Scores;
 use crate::rollouts::text_sample::KeptTexts;
 
 /// How long a read goes on before Python can show its progress and hear Ctrl-C.
@@ -100,14 +101,14 @@ impl RowStream {
         Ok(Self { batches: Mutex::new(Some(batches)), waiting: None, reducer, kept })
     }
 
-    /// The name and the type of each output of `read`, and whether it has a value for each run of rows.
-    fn outputs(&self) -> Vec<(&str, &'static str, bool)> {
+    /// The name and the type of each output of `read`, and how many values it has so far.
+    fn outputs(&self) -> Vec<(String, &'static str, usize)> {
         self.reducer.outputs()
     }
 
-    /// The runs so far, and the rows of each file.
-    fn counts(&self) -> (usize, Vec<usize>) {
-        (self.reducer.runs, self.reducer.counts.clone())
+    /// The rows of each file so far.
+    fn counts(&self) -> Vec<usize> {
+        self.reducer.counts.clone()
     }
 
     /// Reads for a moment, and appends to the bytes of outputs that have room for `room` rows. It returns the
@@ -153,28 +154,35 @@ fn _number_keys<'py>(keys: Column<'py, u64>) -> PyResult<Bound<'py, PyArray1<i64
     Ok(PyArray1::from_vec(keys.py(), numbers.into_iter().map(|number| number as i64).collect()))
 }
 
+/// Its values, and perhaps its codes.
+type ScoreColumn<'py> = (Column<'py, f64>, Option<Column<'py, u8>>);
+
 /// The fields of [`Measure`], from a dict.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Responses<'py> {
     groups: PyReadonlyArray2<'py, u64>,
     steps: usize,
-    terms: Vec<(Column<'py, f64>, f64)>,
+    terms: Vec<(ScoreColumn<'py>, f64)>,
     is_float32: bool,
     missing: Value<'py>,
     normalize: Value<'py>,
     tolerance: f64,
-    rewards: Column<'py, f64>,
-    verdicts: Column<'py, f64>,
+    rewards: ScoreColumn<'py>,
+    verdicts: ScoreColumn<'py>,
     right_at_least: f64,
     wrong_at_most: f64,
-    graders: Vec<(Column<'py, f64>, Option<f64>)>,
+    graders: Vec<(ScoreColumn<'py>, Option<f64>)>,
     texts: Option<(Column<'py, u32>, Column<'py, u64>)>,
     ks: Vec<usize>,
 }
 
-fn weighted<'a, W: Copy>(columns: &'a [(Column<f64>, W)]) -> PyResult<Vec<(&'a [f64], W)>> {
-    columns.iter().map(|(column, weight)| Ok((column.as_slice()?, *weight))).collect()
+fn scores<'a>((values, codes): &'a ScoreColumn) -> PyResult<Scores<'a>> {
+    Ok(Scores::new(values.as_slice()?, codes.as_ref().map(Column::as_slice).transpose()?)?)
+}
+
+fn weighted<'a, W: Copy>(columns: &'a [(ScoreColumn, W)]) -> PyResult<Vec<(Scores<'a>, W)>> {
+    columns.iter().map(|(column, weight)| Ok((scores(column)?, *weight))).collect()
 }
 
 /// Each figure's sum in each step, under its name, with the grader's name or the k that it is for.
@@ -195,8 +203,8 @@ fn _measure_groups<'py>(
         missing: call.argument("missing", &given.missing).choice()?,
         normalize: call.argument("normalize", &given.normalize).choice()?,
         tolerance: given.tolerance,
-        rewards: given.rewards.as_slice()?,
-        verdicts: given.verdicts.as_slice()?,
+        rewards: scores(&given.rewards)?,
+        verdicts: scores(&given.verdicts)?,
         right_at_least: given.right_at_least,
         wrong_at_most: given.wrong_at_most,
         graders: weighted(&given.graders)?,

@@ -1,5 +1,6 @@
 //! The columns of an Arrow batch from the query, by their types. A null number is NaN, and a null text is empty.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, Hash};
 
 use arrow_array::cast::AsArray;
@@ -40,13 +41,12 @@ impl<'a> Batch<'a> {
         self.0.column(column).as_primitive_opt().ok_or_else(|| self.wrong_type(column))
     }
 
-    pub fn copy_floats(&self, column: usize, output: &mut [f64]) -> Result<()> {
+    pub fn floats(&self, column: usize) -> Result<Cow<'a, [f64]>> {
         let floats = self.numbers::<Float64Type>(column)?;
-        match floats.null_count() {
-            0 => output.copy_from_slice(floats.values()),
-            _ => output.iter_mut().zip(floats).for_each(|(slot, value)| *slot = value.unwrap_or(f64::NAN)),
-        }
-        Ok(())
+        Ok(match floats.null_count() {
+            0 => Cow::Borrowed(floats.values()),
+            _ => floats.iter().map(|value| value.unwrap_or(f64::NAN)).collect(),
+        })
     }
 
     pub fn texts(&self, column: usize) -> Result<Texts<'a>> {

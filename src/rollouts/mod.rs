@@ -3,4 +3,5 @@
 mod batch;
 pub(crate) mod measure;
 pub(crate) mod reduce;
+pub(crate) mod scores;
 pub(crate) mod text_sample;

@@ -11,6 +11,7 @@ use arrow_array::types::{Int32Type, UInt8Type};
 use bytemuck::Pod;
 
 use super::batch::{Batch, Texts, hash};
+use super::scores::ScoreWriter;
 use super::text_sample::{KeptTexts, TextSample};
 use crate::error::{ensure, refuse, try_vec};
 use crate::{Error, Result};
@@ -19,7 +20,9 @@ use crate::{Error, Result};
 pub(crate) struct Reducer {
     /// The step is the first.
     labels: Vec<(String, Label)>,
-    columns: Vec<(String, Column)>,
+    columns: Vec<(&'static str, Column)>,
+    /// Each with the name and the number of the query's column.
+    scores: Vec<(String, usize, ScoreWriter)>,
     /// The query's columns of the response, and of the part of it that was sampled.
     response: Option<[usize; 2]>,
     /// The query's column of verl's uids.
@@ -32,7 +35,7 @@ pub(crate) struct Reducer {
     first_row: usize,
     last_labels: Vec<u64>,
     pub rows: usize,
-    pub runs: usize,
+    runs: usize,
     /// The rows of each file.
     pub counts: Vec<usize>,
 }
@@ -51,7 +54,6 @@ enum Label {
 
 /// What a column with a value for each row is made from.
 enum Column {
-    Score(usize),
     Flags(usize),
     Session,
     Piece,
@@ -71,19 +73,17 @@ impl Reducer {
         for name in ["id", "loose_id", "prompt"].into_iter().filter(|name| first(name).is_some()) {
             labels.push((name.to_owned(), Label::Hash(starting(&[name]))));
         }
-        let mut columns = Vec::new();
-        let mut add = |name: &str, column| columns.push((name.to_owned(), column));
-        add("flags", Column::Flags(flags));
-        starting(&["number"]).into_iter().for_each(|i| add(names[i], Column::Score(i)));
+        let mut columns = vec![("flags", Column::Flags(flags))];
         if has_sessions {
-            add("session", Column::Session);
-            add("piece", Column::Piece);
+            columns.extend([("session", Column::Session), ("piece", Column::Piece)]);
         }
+        let scores = starting(&["number"]).into_iter().map(|i| (names[i].to_owned(), i, ScoreWriter::new()));
         let shown = [starting(&["id", "prompt", "response"]), starting(&["id", "prompt"])]
             .map(|columns| Shown { names: columns.iter().map(|&i| names[i].to_owned()).collect(), columns });
         Ok(Self {
             labels,
             columns,
+            scores: scores.collect(),
             response: first("response").map(|response| [response, first("sampled").unwrap_or(response)]),
             uids: first("id").filter(|_| has_sessions),
             shown,
@@ -96,22 +96,27 @@ impl Reducer {
         })
     }
 
-    /// The name and the NumPy type of each output, and whether it has a value for each run and not each row.
-    pub fn outputs(&self) -> Vec<(&str, &'static str, bool)> {
-        let labels = self.labels.iter().map(|(name, label)| {
-            (name.as_str(), if matches!(label, Label::Step(_)) { "float64" } else { "uint64" }, true)
-        });
-        let columns = self.columns.iter().map(|(name, column)| {
-            let dtype = match column {
-                Column::Score(_) => "float64",
-                Column::Flags(_) => "uint8",
-                Column::Session | Column::Piece => "int32",
-            };
-            (name.as_str(), dtype, false)
-        });
-        let of_response = [("response", "uint64", false), ("length", "uint32", false)];
-        let of_response = of_response.into_iter().filter(|_| self.response.is_some());
-        [("start", "int64", true)].into_iter().chain(labels).chain(columns).chain(of_response).collect()
+    /// The name and the NumPy type of each output, and how many values it has so far. None has more than there
+    /// are rows. The name of one with a value for each run starts with `label_`.
+    pub fn outputs(&self) -> Vec<(String, &'static str, usize)> {
+        let mut outputs = vec![("label_start".to_owned(), "int64", self.runs)];
+        for (name, label) in &self.labels {
+            let dtype = if matches!(label, Label::Step(_)) { "float64" } else { "uint64" };
+            outputs.push((format!("label_{name}"), dtype, self.runs));
+        }
+        for (name, column) in &self.columns {
+            let dtype = if matches!(column, Column::Flags(_)) { "uint8" } else { "int32" };
+            outputs.push((name.to_string(), dtype, self.rows));
+        }
+        for (name, _, writer) in &self.scores {
+            let [values, codes] = writer.lengths(self.rows);
+            outputs.extend([(name.clone(), "float64", values), (format!("codes_{name}"), "uint8", codes)]);
+        }
+        if self.response.is_some() {
+            outputs
+                .extend([("response".into(), "uint64", self.rows), ("length".into(), "uint32", self.rows)]);
+        }
+        outputs
     }
 
     /// Appends a batch to the bytes of the [`Self::outputs`], which start as zeros.
@@ -123,7 +128,8 @@ impl Reducer {
     ) -> Result<()> {
         ensure!(outputs.len() == self.outputs().len(), "an output is missing");
         let (for_runs, for_rows) = outputs.split_at_mut(1 + self.labels.len());
-        let (for_columns, for_response) = for_rows.split_at_mut(self.columns.len());
+        let (for_columns, for_rows) = for_rows.split_at_mut(self.columns.len());
+        let (for_scores, for_response) = for_rows.split_at_mut(2 * self.scores.len());
         let (rows, batch) = (self.rows..self.rows + batch.num_rows(), Batch(batch));
         let uids: Vec<Uid> = match self.uids {
             Some(column) => batch.texts(column)?.iter().map(Uid::split).collect(),
@@ -131,6 +137,10 @@ impl Reducer {
         };
         for ((_, column), output) in self.columns.iter().zip(for_columns) {
             column.write(&batch, &uids, output, rows.clone())?;
+        }
+        for ((_, column, writer), [values, codes]) in self.scores.iter_mut().zip(for_scores.as_chunks_mut().0)
+        {
+            writer.write(&batch.floats(*column)?, part(values, 0..rows.end)?, part(codes, 0..rows.end)?);
         }
         if let (Some([whole, sampled]), [hashes, lengths]) = (self.response, for_response) {
             let (hashes, lengths) = (part(hashes, rows.clone())?, part(lengths, rows.clone())?);
@@ -249,9 +259,7 @@ impl Reducer {
 
 /// The bits of each row's step. -0.0 is step 0 too.
 fn steps(batch: &Batch, column: usize) -> Result<Vec<u64>> {
-    let mut steps = vec![0.0; batch.0.num_rows()];
-    batch.copy_floats(column, &mut steps)?;
-    Ok(steps.into_iter().map(|step| (step + 0.0).to_bits()).collect())
+    Ok(batch.floats(column)?.iter().map(|step| (step + 0.0).to_bits()).collect())
 }
 
 /// Marks the first value, and each that differs from the one before.
@@ -288,7 +296,6 @@ impl Shown {
 impl Column {
     fn write(&self, batch: &Batch, uids: &[Uid], output: &mut [u8], rows: Range<usize>) -> Result<()> {
         match *self {
-            Self::Score(i) => batch.copy_floats(i, part(output, rows)?)?,
             Self::Flags(i) => {
                 write_nonzero(part(output, rows)?, batch.numbers::<UInt8Type>(i)?.values().iter().copied())
             }

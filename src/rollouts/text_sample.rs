@@ -77,6 +77,10 @@ impl TextSample {
             seen.try_reserve(1).map_err(|_| no_room(seen.len()))?;
             seen.insert(key);
         }
+        if self.rows.is_empty() {
+            // Room that is never written to takes no memory, and it saves the copies.
+            self.text.try_reserve(self.most_bytes()).map_err(|_| no_room(self.most_bytes()))?;
+        }
         try_reserve(&mut self.rows, 1)?;
         try_reserve(&mut self.spans, names.len())?;
         self.rows.push(KeptRow { number, key, names: names.clone(), first_span: self.spans.len() });
@@ -88,10 +92,14 @@ impl TextSample {
         Ok(())
     }
 
+    fn most_bytes(&self) -> usize {
+        self.wanted_bytes / 2 * 3
+    }
+
     /// Halves the sample while it is too large.
     pub fn trim(&mut self) -> Result<()> {
         // A text counts for the quotes and the name around it in a file too, so that empty ones are bounded.
-        while self.text.len() + 8 * self.spans.len() > self.wanted_bytes / 2 * 3 && self.highest_key > 0 {
+        while self.text.len() + 8 * self.spans.len() > self.most_bytes() && self.highest_key > 0 {
             let mut half = Self::new(self.wanted_bytes, self.highest_key / 2, self.seen.is_some());
             for row in self.rows.iter().filter(|row| row.key <= self.highest_key / 2) {
                 half.keep(row.number, row.key, &row.names, self.texts_of(row))?;

@@ -13,6 +13,7 @@ from ._labels import Indices, Labels, Values
 from ._layout import means_correct
 from ._notes import Notes
 from ._run import Run
+from ._score_column import Scores
 
 Key = str | tuple[str, str | int]
 """A quantity, perhaps with the grader or the k that it is for."""
@@ -37,7 +38,7 @@ class Measures:
     """For each step."""
     groups: dict[str, NDArray[Any]]
     """For each group, the quantities that samples and lists of prompts are chosen by."""
-    rewards: Values
+    rewards: Scores
     """Of each response."""
     options: dict[str, Any]
     """Those of `grader_advantages`."""
@@ -52,7 +53,7 @@ def measure(run: Run, missing: Missing, tolerance: float, solved_at: float | Non
     rewards = _rewards(run, missing)
     solved = _choose_solved(run, rewards, solved_at, notes)
     names = {*scoring.terms, *scoring.graders, *filter(None, [solved.column])}
-    columns = {name: rows.numbers[name][responses.last_rows][responses.members] for name in names}
+    columns = {name: rows.numbers[name].only(responses.last_rows).only(responses.members) for name in names}
     texts = [responses.summed(rows.columns[name]) for name in ("length", "response") if name in rows.columns]
     kinds = step_of_group * (responses.sizes.max() + 1) + responses.sizes
     order = slice(None) if (kinds[1:] >= kinds[:-1]).all() else np.argsort(kinds, kind="stable")
@@ -65,7 +66,7 @@ def measure(run: Run, missing: Missing, tolerance: float, solved_at: float | Non
         "missing": missing,
         "normalize": scoring.normalize,
         "tolerance": tolerance,
-        "rewards": (by_group := rewards[responses.members]),
+        "rewards": (by_group := rewards.only(responses.members)),
         "verdicts": by_group if solved.column is None else columns[solved.column],
         "right_at_least": solved.at_least,
         "wrong_at_most": solved.wrong_at_most,
@@ -99,23 +100,24 @@ def _rows_by_step(labels: Labels, steps: Values) -> Values:
     return np.bincount(step, sizes, len(steps)).astype(np.float64)
 
 
-def _rewards(run: Run, missing: Missing) -> Values:
+def _rewards(run: Run, missing: Missing) -> Scores:
     """In float64, whatever precision ties are judged in."""
     responses, weights = run.responses, list(run.scoring.terms.values())
-    scores = run.scoring.scores(run.rows.numbers, responses).astype(np.float64, copy=False)
     if weights == [1] and missing != "group_mean":
-        return scores[:, 0]
+        column = run.rows.numbers[next(iter(run.scoring.terms))]
+        return column if responses.of_row is None else Scores(column.at(responses.last_rows))
+    scores = run.scoring.scores(run.rows.numbers, responses).astype(np.float64, copy=False)
     groups = responses.grouping() if missing == "group_mean" else {}
     rewards = _native.combine_rewards(scores, **groups, weights=weights, missing=missing)
-    return rewards.astype(np.float64, copy=False)
+    return Scores(rewards.astype(np.float64, copy=False))
 
 
-def _choose_solved(run: Run, rewards: Values, at_least: float | None, notes: Notes) -> Solved:
-    column = run.layout.solved_by
+def _choose_solved(run: Run, rewards: Scores, at_least: float | None, notes: Notes) -> Solved:
+    column, numbers = run.layout.solved_by, run.rows.numbers
     if column is None and at_least is None:
         named = (name for name in (*run.scoring.graders, *run.layout.candidates) if means_correct(name))
-        column = next((name for name in named if np.isfinite(np.fmax.reduce(run.rows.numbers[name]))), None)
-    values = rewards if column is None else run.rows.numbers[column]
+        column = next((name for name in named if np.isfinite(np.fmax.reduce(numbers[name].values))), None)
+    values = (rewards if column is None else numbers[column]).values
     lowest, highest = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if np.isnan(highest):
         raise ValueError("no response has all its scores, so --missing skip leaves none")

@@ -27,6 +27,7 @@ from ._output import Output
 from ._paths import File
 from ._read import read_rows
 from ._run import note_uncounted, number_groups, read_run
+from ._score_column import Scores
 from ._scoring import Scoring
 from ._sources import Source
 
@@ -178,7 +179,7 @@ class _Job:
             rows.labels.values["id"] += np.uint64(file << 40)
         labels = rows.labels.by_row()
         columns = {name: labels.values[name] for name in ("step", "id")} | rows.columns
-        columns |= {f"score{i}": rows.numbers[name] for i, name in enumerate(self.scoring.terms)}
+        columns |= {f"score{i}": rows.numbers[name].at() for i, name in enumerate(self.scoring.terms)}
         # A batch's standard deviation needs its whole step in one place.
         key = columns["step"].view(np.uint64) if self.options["scale"] == "batch" else labels.keys()
         columns |= {"key": key.view(np.int64), "file": np.full(len(rows), file), "row": np.arange(len(rows))}
@@ -190,7 +191,7 @@ class _Job:
         files, rows = columns["file"], columns["row"]
         labels = Labels.of_rows({name: columns[name] for name in ("step", "id")})
         responses = find_responses(labels, columns, lambda row: sources[files[row]].place(int(rows[row])))
-        numbers = {name: columns[f"score{i}"] for i, name in enumerate(self.scoring.terms)}
+        numbers = {name: Scores(columns[f"score{i}"]) for i, name in enumerate(self.scoring.terms)}
         found, keep, flat = self.scoring.apply(numbers, responses, self.options, self.drop_flat)
         padding = count_padding(columns)
         unscored = self.scoring.unscored_rows(numbers, responses)

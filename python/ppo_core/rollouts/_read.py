@@ -17,6 +17,7 @@ from ._names import field_named
 from ._notes import Notes, listed, quoted, shortened
 from ._query import Flag, Query
 from ._reduce import reduce_rows
+from ._score_column import Scores
 from ._sources import Source, batches, prepare, read_or_repair
 from ._text_files import TOO_LARGE
 
@@ -29,7 +30,7 @@ class Rows:
     labels: Labels
     columns: Arrays
     """`flags`, and as the layout has them `session`, `piece`, `length` and the hash of the `response`."""
-    numbers: dict[str, NDArray[np.float64]]
+    numbers: dict[str, Scores]
     """The columns of scores, by name."""
 
     def __len__(self) -> int:
@@ -62,11 +63,12 @@ def read_rows(
 
     def scan(batch: Sequence[Source], as_text: bool) -> Rows:
         query = Query(batch, layout, as_text).select(for_report=kept is not None)
-        labels, columns, counts = reduce_rows(query, batch, database, layout.has_sessions, kept, first_row)
+        labels, columns, scores, counts = reduce_rows(
+            query, batch, database, layout.has_sessions, kept, first_row
+        )
         for source, count in zip(batch, counts, strict=True):
             source.rows = count
-        numbers = {name: columns.pop(f"number{i}") for i, name in enumerate(layout.numbers())}
-        return Rows(batch, labels, columns, numbers)
+        return Rows(batch, labels, columns, dict(zip(layout.numbers(), scores, strict=True)))
 
     def read(batch: Sequence[Source]) -> Rows:
         nonlocal first_row
@@ -92,11 +94,11 @@ def _joined(sources: Sequence[Source], parts: list[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     labels = Labels.joined([part.labels for part in parts])
-    columns, numbers = (
-        concatenated([part.columns for part in parts]),
-        concatenated([part.numbers for part in parts]),
-    )
-    return Rows(sources, labels, columns, numbers)
+    numbers = {
+        name: Scores(np.concatenate([part.numbers.pop(name).at() for part in parts]))
+        for name in list(parts[0].numbers)
+    }
+    return Rows(sources, labels, concatenated([part.columns for part in parts]), numbers)
 
 
 def _check(rows: Rows, layout: Layout, database: Database) -> None:
@@ -130,12 +132,12 @@ def _check(rows: Rows, layout: Layout, database: Database) -> None:
         )
         raise refuse(int(rows.labels.starts[run]), layout.step, rule)
     for name in layout.required_numbers():
-        if (row := _first(np.isinf(rows.numbers[name]))) is not None:
+        if (row := _first(rows.numbers[name].marked(np.isinf))) is not None:
             raise refuse(row, name, "a score must be a finite number, or be missing")
     if layout.writer == "trl" and layout.logged:
         # Its floats are reward functions, unless they were saved as text, where any column might be one.
         for name in layout.candidates:
-            is_bad = np.isinf(rows.numbers[name])
+            is_bad = rows.numbers[name].marked(np.isinf)
             if (row := _first(is_bad)) is not None and is_bad.mean() < 0.5:
                 raise refuse(
                     row, name, "a score must be a finite number. If this column is no grader, give --graders"

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._native import _KeptTexts, _RowStream
 from ._database import Database
 from ._labels import Arrays, Labels
+from ._score_column import Scores
 from ._sources import Source
 
 _MOST_EXPECTED_ROWS = 1 << 23
@@ -26,8 +27,8 @@ def reduce_rows(
     has_sessions: bool,
     kept: _KeptTexts | None,
     first_row: int,
-) -> tuple[Labels, Arrays, list[int]]:
-    """The labels and the other columns of the query on these files, and how many rows each file has."""
+) -> tuple[Labels, Arrays, list[Scores], list[int]]:
+    """The query's labels, its other columns and its scores in these files, and each file's number of rows."""
     with (
         database.streaming(query) as (batches, pause),
         closing(_RowStream(batches, has_sessions, len(sources), first_row, kept)) as stream,
@@ -38,18 +39,18 @@ def reduce_rows(
         while (needed := stream.read([one.view(np.uint8) for one in outputs.values()], room)) is not None:
             if needed > room:
                 room = 2 * needed
-                for name, length in _lengths(stream).items():
+                for name, _, length in stream.outputs():
                     outputs[name] = _with_room(outputs[name][:length], room)
             pause()
-    columns = {name: outputs[name][:length] for name, length in _lengths(stream).items()}
-    labels = {name: columns.pop(name) for name, _, is_label in stream.outputs() if is_label}
-    counts = stream.counts()[1]
-    return Labels(sum(counts), labels.pop("start"), labels), columns, counts
+    columns = {name: outputs[name][:length] for name, _, length in stream.outputs()}
+    labels, codes = _taken(columns, "label_"), _taken(columns, "codes_")
+    scores = [Scores(columns.pop(name), own if len(own) else None) for name, own in codes.items()]
+    counts = stream.counts()
+    return Labels(sum(counts), labels.pop("start"), labels), columns, scores, counts
 
 
-def _lengths(stream: _RowStream) -> dict[str, int]:
-    runs, counts = stream.counts()
-    return {name: runs if is_label else sum(counts) for name, _, is_label in stream.outputs()}
+def _taken(columns: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): columns.pop(name) for name in list(columns) if name.startswith(prefix)}
 
 
 def _with_room(values: NDArray[Any], room: int) -> NDArray[Any]:

@@ -68,7 +68,7 @@ def number_trl_runs(rows: Rows, layout: Layout, usual: int, notes: Notes) -> Non
             size = usual
         else:
             size = fitting[0] if fitting else _common_run(rows, step)
-            if size == 1 and layout.logged and np.nan_to_num(rows.numbers[layout.logged][step]).any():
+            if size == 1 and layout.logged and np.nan_to_num(rows.numbers[layout.logged].at(step)).any():
                 raise ValueError(
                     f"{rows.place(step[0])}: this step's prompts do not come in runs of {usual}, as "
                     "those of the other steps do. If rows were sorted or removed, give --group"
@@ -95,7 +95,7 @@ def _sizes_that_fit(rows: Rows, layout: Layout, step: Indices) -> list[int]:
     run = _common_run(rows, step)
     small = [size for size in range(1, int(run**0.5) + 1) if run % size == 0]
     divisors = sorted({*small, *(run // size for size in small)} - {1})
-    logged = rows.numbers[layout.logged][step] if layout.logged else np.zeros(1)
+    logged = rows.numbers[layout.logged].at(step) if layout.logged else np.zeros(1)
     logged = np.where(np.isfinite(logged), logged, 0)
     if not logged.any():
         return divisors[::-1]

@@ -150,9 +150,9 @@ class Samples:
             pieces.sort(key=rows.columns["piece"].__getitem__)
         texts = [self._texts(row).response for row in pieces]
         return {
-            "reward": float(self._measures.rewards[response]),
+            "reward": self._measures.rewards.of_row(response),
             "advantage": advantage,
-            "scores": {name: float(rows.numbers[name][last]) for name in self._run.scoring.graders},
+            "scores": {name: rows.numbers[name].of_row(last) for name in self._run.scoring.graders},
             "text": None if texts[0] is None else _ends_of("\n\n[next turn]\n".join(map(str, texts))),
         }
 

@@ -15,6 +15,7 @@ from ._names import column_named, plain
 from ._notes import Notes, count, listed, quoted
 from ._options import Columns
 from ._read import Rows
+from ._score_column import Scores
 
 _FITTED_RESPONSES = 50_000
 
@@ -31,13 +32,13 @@ class Scoring:
 
     def scores(
         self,
-        numbers: dict[str, NDArray[np.float64]],
+        numbers: dict[str, Scores],
         responses: Responses,
         chosen: Indices | slice = slice(None),
     ) -> NDArray[Any]:
         """Those of the chosen responses, as `[B, K]`."""
         rows = chosen if isinstance(responses.last_rows, slice) else responses.last_rows[chosen]
-        columns = [numbers[name][rows] for name in self.terms]
+        columns = [numbers[name].at(rows) for name in self.terms]
         if len(columns) == 1:
             return columns[0][:, None]
         return np.stack(columns, 1, dtype=np.float32 if self.is_float32 else np.float64)
@@ -45,16 +46,16 @@ class Scoring:
     def options(self) -> dict[str, Any]:
         return {"weights": list(self.terms.values()), "normalize": self.normalize}
 
-    def unscored_rows(self, numbers: dict[str, NDArray[np.float64]], responses: Responses) -> Indices:
+    def unscored_rows(self, numbers: dict[str, Scores], responses: Responses) -> Indices:
         """The last rows of the responses that have no score at all."""
-        is_unscored = reduce(np.logical_and, (np.isnan(numbers[name]) for name in self.terms))
+        is_unscored = reduce(np.logical_and, (numbers[name].marked(np.isnan) for name in self.terms))
         if isinstance(responses.last_rows, slice):
             return np.flatnonzero(is_unscored)
         return np.compress(is_unscored[responses.last_rows], responses.last_rows)
 
     def apply(
         self,
-        numbers: dict[str, NDArray[np.float64]],
+        numbers: dict[str, Scores],
         responses: Responses,
         options: dict[str, Any],
         drop_flat: bool,
@@ -77,7 +78,7 @@ def choose_scoring(
     notes: Notes,
 ) -> Scoring:
     for name in layout.required_numbers():
-        if _is_all_missing(rows.numbers[name]):
+        if _is_all_missing(rows.numbers[name].values):
             raise ValueError(
                 f"no row has a value for {name!r}. The columns of {rows.sources[0].file} are "
                 f"{quoted(rows.sources[0].columns, 30)}"
@@ -101,7 +102,7 @@ def choose_scoring(
     stored = {source.columns.get(name) for source in rows.sources for name in scoring.terms}
     if len(scoring.terms) > 1 and ("FLOAT" in stored or layout.writer == "trl"):
         with np.errstate(over="ignore"):
-            columns = [rows.numbers[name] for name in scoring.terms]
+            columns = [rows.numbers[name].values for name in scoring.terms]
             is_exact = all(np.array_equal(one.astype(np.float32), one, equal_nan=True) for one in columns)
         scoring = replace(scoring, is_float32=is_exact)
     return scoring
@@ -109,7 +110,7 @@ def choose_scoring(
 
 def _holds_scores(rows: Rows, name: str) -> bool:
     """A column that is always missing is a grader only if its type says so."""
-    values = rows.numbers[name]
+    values = rows.numbers[name].values
     is_typed = any(source.columns.get(name) in ("DOUBLE", "FLOAT") for source in rows.sources)
     return not np.isinf(values).any() and (is_typed or not _is_all_missing(values))
 
@@ -134,7 +135,7 @@ class _Sample:
 
     def table(self, names: list[str]) -> NDArray[np.float64]:
         return np.column_stack(
-            [self._rows.numbers[name][self._all.last_rows][self._chosen] for name in names]
+            [self._rows.numbers[name].only(self._all.last_rows).at(self._chosen) for name in names]
         )
 
 
@@ -178,7 +179,7 @@ def _from_graders(
             f"{quoted(rows.sources[0].columns, 30)}"
         )
     terms, fit = given or dict.fromkeys(names, 1.0), None
-    has_log = layout.logged is not None and bool(np.isfinite(rows.numbers[layout.logged]).all())
+    has_log = layout.logged is not None and bool(np.isfinite(rows.numbers[layout.logged].values).all())
     if layout.logged and has_log:
         weights = np.array(list(given.values())) if given else None
         fit = _weights.fit_logged(
@@ -209,8 +210,8 @@ def _from_graders(
         f"The reward is {_formula(terms)}. These weights {origin}give TRL's logged advantages {how}.{unused}"
     )
     if sample.responses is not responses:
-        scores = np.column_stack([rows.numbers[name] for name in names])
-        errors = _weights.misfit(scores, rows.numbers[layout.logged], responses, fit)
+        scores = np.column_stack([rows.numbers[name].at() for name in names])
+        errors = _weights.misfit(scores, rows.numbers[layout.logged].at(), responses, fit)
         if len(others := np.flatnonzero(~_weights.is_close(errors))):
             notes.warn(
                 f"These weights do not give the logged advantage of {count(len(others), 'row')}, starting "

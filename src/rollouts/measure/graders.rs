@@ -79,12 +79,12 @@ impl<S: Simd> InGroups<S> {
 
     /// The first pass over a grader's scores.
     #[inline(always)]
-    fn start(measure: &Measure, groups: &GroupVector<S>, scores: &[f64]) -> Self {
+    fn start(measure: &Measure, groups: &GroupVector<S>, grader: usize) -> Self {
         let mut found = Self::new(groups.simd);
         let mut least = Lanes::splat(groups.simd, f64::INFINITY);
         let mut greatest = -least;
         for i in 0..groups.size {
-            let (score, is_scored) = (groups.read(scores, i), is_given(groups.read(measure.rewards, i)));
+            let (score, is_scored) = (groups.score(grader, i), is_given(groups.reward(i)));
             found.own_mean.add(score, is_scored & is_given(score));
             found.mean.add(is_given(score).keep(score), is_scored);
             found.missing = found.missing + (!is_given(score)).keep(1.0);
@@ -119,8 +119,8 @@ impl<S: Simd> Graders<S> {
         groups: &GroupVector<S>,
         power: Lanes<f64, S>,
     ) -> [Mask<f64, S>; 2] {
-        for (grader, &(scores, _)) in self.0.iter_mut().zip(&measure.graders) {
-            grader.groups = InGroups::start(measure, groups, scores);
+        for (number, grader) in self.0.iter_mut().enumerate() {
+            grader.groups = InGroups::start(measure, groups, number);
         }
         let zero = Lanes::splat(groups.simd, 0.0);
         let [mut total_size, mut projection, mut movers] = [zero; 3];
@@ -169,14 +169,13 @@ impl<S: Simd> Graders<S> {
     /// Sets each grader's parts of response `i`, and returns their sum. A weight that is unknown counts as 1.
     #[inline(always)]
     fn find_parts(&mut self, measure: &Measure, groups: &GroupVector<S>, i: usize) -> Lanes<f64, S> {
-        let (mut total, is_scored) =
-            (Lanes::splat(groups.simd, 0.0), is_given(groups.read(measure.rewards, i)));
-        for (number, (grader, &(scores, weight))) in self.0.iter_mut().zip(&measure.graders).enumerate() {
+        let (mut total, is_scored) = (Lanes::splat(groups.simd, 0.0), is_given(groups.reward(i)));
+        for (number, (grader, &(_, weight))) in self.0.iter_mut().zip(&measure.graders).enumerate() {
             let it = &mut grader.groups;
             if let Some(part) = groups.part(number, i) {
                 (it.own, it.part) = (part, part);
             } else {
-                let score = groups.read(scores, i);
+                let score = groups.score(number, i);
                 it.own = it.own_mean.centre(score, is_scored & is_given(score)) * weight.unwrap_or(1.0);
                 it.part = match (measure.missing, weight) {
                     (Missing::Zero, Some(weight)) => {

@@ -14,6 +14,7 @@ use self::graders::{GraderFigures, Graders};
 use self::ranks::{AtK, Ranks};
 use self::run::Run;
 use self::totals::{Totals, add_groups};
+use super::scores::Scores;
 use crate::cpu::{Lanes, Merge, map_reduce, parts, vectorized};
 use crate::error::{ensure, try_vec};
 use crate::{Error, Missing, Normalize, Result};
@@ -83,20 +84,20 @@ pub(crate) struct Measure<'a> {
     pub groups: &'a [Group],
     pub steps: usize,
     /// The columns whose weighted sum is the reward, and their weights.
-    pub terms: Vec<(&'a [f64], f64)>,
+    pub terms: Vec<(Scores<'a>, f64)>,
     /// Whether the terms were computed in float32, whose rounding must not break a tie.
     pub is_float32: bool,
     pub missing: Missing,
     pub normalize: Normalize,
     pub tolerance: f64,
     /// NaN where a response has none.
-    pub rewards: &'a [f64],
+    pub rewards: Scores<'a>,
     /// The column that says whether a response is right.
-    pub verdicts: &'a [f64],
+    pub verdicts: Scores<'a>,
     pub right_at_least: f64,
     pub wrong_at_most: f64,
     /// Each grader's scores, and its weight if that is known.
-    pub graders: Vec<(&'a [f64], Option<f64>)>,
+    pub graders: Vec<(Scores<'a>, Option<f64>)>,
     /// The length of each response, and the hash of its text.
     pub texts: Option<(&'a [u32], &'a [u64])>,
     pub ks: &'a [usize],
@@ -182,7 +183,7 @@ impl Measure<'_> {
         vectorized!(|simd| {
             let zero = Lanes::splat(simd, 0.0);
             let (mut totals, mut graders) = (Totals::all(zero), Graders::new(simd, self));
-            for groups in parts(0..outcomes.len(), Lanes::lanes_for(simd, self.rewards)) {
+            for groups in parts(0..outcomes.len(), Lanes::lanes_for(simd, &run.rewards)) {
                 let (vector, outcomes) = (run.vector(simd, groups.clone()), &mut outcomes[groups]);
                 add_groups(self, &vector, &mut totals, &mut graders, outcomes);
             }
@@ -192,8 +193,8 @@ impl Measure<'_> {
             graders.write(found);
         });
         let mut ranks = Ranks::default();
-        for (group, outcome) in run.groups.iter().zip(outcomes) {
-            ranks.add(&self.rewards[group.span()], outcome)?;
+        for (rewards, outcome) in run.rewards.chunks_exact(run.size).zip(outcomes) {
+            ranks.add(rewards, outcome)?;
         }
         found.extend(self.ks.iter().flat_map(|&k| ranks.at(k).values()));
         Ok(())

@@ -1,15 +1,22 @@
-//! Groups of one step and one size: their advantages, and how a vector of them is read.
+//! Groups of one step and one size: their scores and advantages, and how a vector of them is read.
 
 use std::ops::Range;
 
 use super::{Group, Measure};
 use crate::cpu::{Lanes, Mask, Simd, WIDEST};
 use crate::error::{try_collect, try_vec};
+use crate::rollouts::scores::Scores;
 use crate::{Array, CombineRewards, GraderAdvantages, Groups, Normalize, Output, Result};
 
+/// Each column has the run's responses, group after group.
 pub(super) struct Run<'a> {
-    pub groups: &'a [Group],
-    /// Group after group.
+    groups: &'a [Group],
+    /// Of each group.
+    pub size: usize,
+    pub rewards: Vec<f64>,
+    verdicts: Vec<f64>,
+    /// Those of each grader.
+    scores: Vec<Vec<f64>>,
     advantages: Vec<f64>,
     /// With [`Normalize::Each`], the weighted advantages of each grader by itself.
     parts: Vec<Vec<f64>>,
@@ -26,11 +33,19 @@ impl<'a> Run<'a> {
             kernel.run(output)
         };
         let shape @ [len, width] = [groups.len() * size, measure.terms.len()];
-        let (mut scores, mut advantages) = (try_vec(0.0, len * width)?, try_vec(0.0, len)?);
-        for (term, (column, _)) in measure.terms.iter().enumerate() {
-            for (group, rows) in groups.iter().zip(scores.chunks_exact_mut(size * width)) {
-                rows.chunks_exact_mut(width).zip(&column[group.span()]).for_each(|(row, &x)| row[term] = x);
+        let read = |column: Scores| -> Result<Vec<f64>> {
+            let mut values = try_vec(0.0, len)?;
+            let mut rest = &mut values[..];
+            for adjacent in groups.chunk_by(|a, b| a.span().end == b.span().start) {
+                let own;
+                (own, rest) = rest.split_at_mut(adjacent.len() * size);
+                column.read(adjacent[0].span().start, own);
             }
+            Ok(values)
+        };
+        let (mut scores, mut advantages) = (try_vec(0.0, len * width)?, try_vec(0.0, len)?);
+        for (term, &(column, _)) in measure.terms.iter().enumerate() {
+            scores.chunks_exact_mut(width).zip(read(column)?).for_each(|(row, x)| row[term] = x);
         }
         let weights: Vec<f64> = measure.terms.iter().map(|term| term.1).collect();
         if measure.is_float32 {
@@ -41,21 +56,27 @@ impl<'a> Run<'a> {
             kernel(Array::new(&scores, &shape)?, &weights, (&mut advantages).into())?;
         }
 
+        let (rewards, verdicts) = (read(measure.rewards)?, read(measure.verdicts)?);
+        let scores = measure.graders.iter().map(|grader| read(grader.0)).collect::<Result<Vec<_>>>()?;
         let mut parts = Vec::new();
-        for &(column, weight) in measure.graders.iter().filter(|_| measure.normalize == Normalize::Each) {
-            let (mut alone, mut part) = (try_vec(f64::NAN, len)?, try_vec(0.0, len)?);
-            let responses = alone.iter_mut().zip(groups.iter().flat_map(Group::span));
-            responses.filter(|&(_, i)| !measure.rewards[i].is_nan()).for_each(|(x, i)| *x = column[i]);
-            kernel(Array::new(&alone, &[len, 1])?, &[weight.unwrap_or(1.0)], (&mut part).into())?;
-            parts.push(part);
+        if measure.normalize == Normalize::Each {
+            for (scores, (_, weight)) in scores.iter().zip(&measure.graders) {
+                let counted = scores
+                    .iter()
+                    .zip(&rewards)
+                    .map(|(&x, reward)| if reward.is_nan() { f64::NAN } else { x });
+                let (alone, mut part) = (try_collect(counted)?, try_vec(0.0, len)?);
+                kernel(Array::new(&alone, &[len, 1])?, &[weight.unwrap_or(1.0)], (&mut part).into())?;
+                parts.push(part);
+            }
         }
-        Ok(Self { groups, advantages, parts })
+        Ok(Self { groups, size, rewards, verdicts, scores, advantages, parts })
     }
 
     /// These groups, of which there are no more than lanes. Spare lanes repeat the last.
     #[inline(always)]
     pub fn vector<S: Simd>(&self, simd: S, groups: Range<usize>) -> GroupVector<'_, S> {
-        let size = self.groups[0].span().len();
+        let size = self.size;
         let (mut starts, mut starts_in_run) = ([0; WIDEST], [0; WIDEST]);
         for lane in 0..Lanes::<f64, S>::LEN {
             let group = (groups.start + lane).min(groups.end - 1);
@@ -77,10 +98,25 @@ pub(super) struct GroupVector<'a, S: Simd> {
 }
 
 impl<S: Simd> GroupVector<'_, S> {
-    /// The value of each group's response `i`.
+    /// The value of each group's response `i`, in a column of all the responses.
     #[inline(always)]
-    pub fn read<T: Copy + Into<f64>>(&self, column: &[T], i: usize) -> Lanes<f64, S> {
+    pub fn read(&self, column: &[u32], i: usize) -> Lanes<f64, S> {
         self.gather(column, &self.starts, i)
+    }
+
+    #[inline(always)]
+    pub fn reward(&self, i: usize) -> Lanes<f64, S> {
+        self.gather(&self.run.rewards, &self.starts_in_run, i)
+    }
+
+    #[inline(always)]
+    pub fn verdict(&self, i: usize) -> Lanes<f64, S> {
+        self.gather(&self.run.verdicts, &self.starts_in_run, i)
+    }
+
+    #[inline(always)]
+    pub fn score(&self, grader: usize, i: usize) -> Lanes<f64, S> {
+        self.gather(&self.run.scores[grader], &self.starts_in_run, i)
     }
 
     #[inline(always)]

@@ -46,7 +46,7 @@ pub(super) fn add_groups<S: Simd>(
     let [mut scored, mut reward, mut power, mut judged, mut right, mut wrong] = [zero; 6];
     let mut flat = live;
     for i in 0..groups.size {
-        let (own, verdict) = (groups.read(measure.rewards, i), groups.read(measure.verdicts, i));
+        let (own, verdict) = (groups.reward(i), groups.verdict(i));
         let (advantage, is_right) = (groups.advantage(i), verdict.ge(measure.right_at_least));
         scored = scored + is_given(own).keep(1.0);
         reward = reward + is_given(own).keep(own);
@@ -70,7 +70,7 @@ pub(super) fn add_groups<S: Simd>(
     let [disagreed, only_missing] = graders.add(measure, groups, power);
     let mut repeats = [0.0; WIDEST];
     if let Some((lengths, hashes)) = measure.texts {
-        add_lengths(measure, groups, lengths, power, flat, totals);
+        add_lengths(groups, lengths, power, flat, totals);
         for (repeats, &start) in repeats.iter_mut().zip(&groups.starts[..outcomes.len()]) {
             *repeats = count_repeats(&hashes[start..][..groups.size]) as f64;
         }
@@ -94,7 +94,6 @@ pub(super) fn add_groups<S: Simd>(
 
 #[inline(always)]
 fn add_lengths<S: Simd>(
-    measure: &Measure,
     groups: &GroupVector<S>,
     lengths: &[u32],
     power: Lanes<f64, S>,
@@ -105,12 +104,12 @@ fn add_lengths<S: Simd>(
     let mut mean = Mean::new(groups.simd);
     for i in 0..groups.size {
         let length = groups.read(lengths, i);
-        mean.add(length, is_given(groups.read(measure.rewards, i)));
+        mean.add(length, is_given(groups.reward(i)));
         total = total + length;
     }
     let mean = mean.finish();
     for i in 0..groups.size {
-        let centred = mean.centre(groups.read(lengths, i), is_given(groups.read(measure.rewards, i)));
+        let centred = mean.centre(groups.read(lengths, i), is_given(groups.reward(i)));
         squares = squares + centred * centred;
         products = products + centred * groups.advantage(i);
     }
