@@ -56,13 +56,15 @@ def _keep_freed_memory() -> None:
 
 
 class Database:
-    """A connection, with a scratch folder that lasts as long."""
+    """A connection, with a scratch folder and a spare thread that last as long."""
 
-    def __init__(self, scratch: Path, threads: int, progress: bool) -> None:
+    def __init__(self, scratch: Path, pool: ThreadPoolExecutor, threads: int, progress: bool) -> None:
         self._duckdb, self.scratch = library("duckdb"), scratch
         self.version = int(self._duckdb.__version__.partition(".")[0])
         config = {
             "threads": threads,
+            # Ours is not one of them. While it read rows it could take none, and the others would wait.
+            "external_threads": int(threads == 1),
             "temp_directory": str(scratch / "spill"),
             "enable_external_file_cache": False,
             "autoinstall_known_extensions": False,
@@ -70,9 +72,9 @@ class Database:
             # This one makes a join of a long IN list, and a join does not keep the order of the rows.
             "disabled_optimizers": "in_clause",
         }
-        with ThreadPoolExecutor(1) as pool:  # Connecting leaves the interpreter free for the import.
-            connecting = pool.submit(self._duckdb.connect, config=config)
-            library("pyarrow")
+        # Connecting leaves the interpreter free for the import.
+        self._pool, connecting = pool, pool.submit(self._duckdb.connect, config=config)
+        library("pyarrow")
         self._connection = connecting.result()
         self._progress, self._bytes = progress, 0
         self._bar: Any = None
@@ -101,7 +103,7 @@ class Database:
             raise _translated(error) from error
 
     def meanwhile(self, task: Callable[[], object]) -> None:
-        """Run it in the first pause of a stream, while DuckDB's own threads read on. It may never run."""
+        """Run it in the spare thread once a stream flows and the interpreter is free. It may never run."""
         self._waiting_tasks.append(task)
 
     @contextmanager
@@ -113,7 +115,7 @@ class Database:
         def pause() -> None:
             self._show_progress(start, self._connection.query_progress())
             while self._waiting_tasks:
-                self._waiting_tasks.pop()()
+                self._pool.submit(self._waiting_tasks.pop())
 
         try:
             yield self._connection.sql(query).to_arrow_reader(_BATCH_ROWS).__arrow_c_stream__(), pause
@@ -158,7 +160,8 @@ class Database:
             self._bar.update(start + int(self._bytes * percent / 100) - self._bar.n)
 
     def close(self) -> None:
-        self._connection.close()
+        """It returns at once. Giving back the memory takes a while, and `open_database` waits for that."""
+        self._pool.submit(self._connection.close)
 
 
 @contextmanager
@@ -166,8 +169,8 @@ def open_database(progress: bool | None = False, threads: int | None = None) -> 
     """`progress=None` shows bars where someone is watching."""
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    with tempfile.TemporaryDirectory(prefix="ppo-core-") as scratch:
-        database = Database(Path(scratch), threads or get_num_threads(), progress)
+    with tempfile.TemporaryDirectory(prefix="ppo-core-") as scratch, ThreadPoolExecutor(1) as pool:
+        database = Database(Path(scratch), pool, threads or get_num_threads(), progress)
         try:
             yield database
         finally:

@@ -36,13 +36,20 @@ class Measures:
     steps: Values
     sums: dict[Key, Values]
     """For each step."""
-    groups: dict[str, NDArray[Any]]
-    """For each group, the quantities that samples and lists of prompts are chosen by."""
+    marks: NDArray[np.uint32]
+    """For each group, a bit for each of `_GROUP_MARKS`."""
+    judged: NDArray[np.uint32]
+    """For each group, the responses that are right or wrong."""
+    right: NDArray[np.uint32]
     rewards: Scores
     """Of each response."""
     options: dict[str, Any]
     """Those of `grader_advantages`."""
     ks: list[int]
+
+    def marks_of(self, groups: Indices) -> dict[str, NDArray[np.bool_]]:
+        marks = self.marks[groups]
+        return {name: marks & (1 << bit) > 0 for bit, name in enumerate(_native._GROUP_MARKS)}
 
 
 def measure(run: Run, missing: Missing, tolerance: float, solved_at: float | None, notes: Notes) -> Measures:
@@ -55,9 +62,10 @@ def measure(run: Run, missing: Missing, tolerance: float, solved_at: float | Non
     names = {*scoring.terms, *scoring.graders, *filter(None, [solved.column])}
     columns = {name: rows.numbers[name].only(responses.last_rows).only(responses.members) for name in names}
     texts = [responses.summed(rows.columns[name]) for name in ("length", "response") if name in rows.columns]
-    kinds = step_of_group * (responses.sizes.max() + 1) + responses.sizes
+    sizes = responses.sizes
+    kinds = step_of_group * (sizes.max() + 1) + sizes if np.ptp(sizes) else step_of_group
     order = slice(None) if (kinds[1:] >= kinds[:-1]).all() else np.argsort(kinds, kind="stable")
-    table = np.column_stack([responses.starts, responses.sizes, step_of_group])[order]
+    table = np.column_stack([responses.starts, sizes, step_of_group])[order]
     given = {
         "groups": table.view(np.uint64),
         "steps": len(steps),
@@ -79,11 +87,11 @@ def measure(run: Run, missing: Missing, tolerance: float, solved_at: float | Non
     sums = {key: values for key, values in found.items() if texts or key not in _OF_TEXT}
     sums["rows"] = _rows_by_step(rows.labels, steps)
 
-    marks, judged, right = by_group_number = np.empty(outcomes.T.shape, np.uint32)
-    by_group_number[:, order] = outcomes.T
-    groups = {name: marks & (1 << bit) > 0 for bit, name in enumerate(_native._GROUP_MARKS)}
+    if not isinstance(order, slice):
+        outcomes[order] = outcomes.copy()
+    marks, judged, right = outcomes.T
     options = scoring.options() | {"missing": missing, "tolerance": tolerance}
-    return Measures(steps, sums, groups | {"judged": judged, "right": right}, rewards, options, ks)
+    return Measures(steps, sums, marks, judged, right, rewards, options, ks)
 
 
 def _numbered(values: Values) -> tuple[Values, Indices]:

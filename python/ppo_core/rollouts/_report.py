@@ -1,7 +1,6 @@
 """`report`, which tells what a run's rewards are teaching."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from json import JSONEncoder
 from pathlib import Path
@@ -46,62 +45,61 @@ def report(
 ) -> dict[str, Any]:
     """Tell what a run's rewards are teaching, from the files that its trainer wrote.
 
-        verl's and TRL's files need only `paths`. Others need `group` or `group_size`, and `reward` or `graders`.
-        Whatever is left out of the input gets a `RolloutWarning`. A bad row is a `ValueError` with its line.
+    verl's and TRL's files need only `paths`. Others need `group` or `group_size`, and `reward` or `graders`.
+    Whatever is left out of the input gets a `RolloutWarning`. A bad row is a `ValueError` with its line.
 
-        Parameters
-        ----------
-        paths : path, or a list of paths
-            The files to read, or folders or patterns that hold them. They are JSONL, Parquet or CSV.
-        out : path, optional
-            Where to write the HTML page. By default there is no page.
-        json : path, optional
-            Where to write the summary as JSON.
-        group : str, or a list of str, optional
-            The columns whose values, as text, are a group's id. `"info.index"` names a key inside a column.
-        group_size : int, optional
-            The number of consecutive rows of a step that make a group, for files that have no ids.
-        reward : str, optional
-            The column of rewards.
-        graders : dict, or a list of str, optional
-            Each grader's column and its weight, in place of `reward`. With a list, every weight is 1.
-        step : str, optional
-            The column of steps, which groups never span. The default is `step` or `global_step`, if there is
-            one, and `""` means that the rows have no steps.
-        missing : {"zero", "group_mean", "skip"}
-            What a missing score means: it counts as 0, it counts as the grader's mean in the group, or its
-            response is left out.
-        tolerance : float
-            A group whose rewards span no more than this is flat.
-        normalize : {"sum", "each"}, optional
-            Whether to take the advantages of the graders' weighted sum, or of each grader before the sum. The
-            default is "sum", unless TRL's logged advantages show otherwise.
-        prompt : str, optional
-            The column of prompts, as text or chat messages. A usual name, such as `prompt` or `input`, is found.
-        response : str, optional
-            The column of responses. A usual name, such as `completion` or `output`, is found.
-        solved_by : str, optional
-            The column that says whether a response is right. The default is a grader with a name like `correct`
-            or `acc`, or else the reward.
-        solved_at : float, optional
-            The least value that is right. The default is 1, or the highest value if that is 2 or more.
-        progress : bool, optional
-            Whether to show a progress bar. By default there is one on a terminal or in a notebook.
+    Parameters
+    ----------
+    paths : path, or a list of paths
+        The files to read, or folders or patterns that hold them. They are JSONL, Parquet or CSV.
+    out : path, optional
+        Where to write the HTML page. By default there is no page.
+    json : path, optional
+        Where to write the summary as JSON.
+    group : str, or a list of str, optional
+        The columns whose values, as text, are a group's id. `"info.index"` names a key inside a column.
+    group_size : int, optional
+        The number of consecutive rows of a step that make a group, for files that have no ids.
+    reward : str, optional
+        The column of rewards.
+    graders : dict, or a list of str, optional
+        Each grader's column and its weight, in place of `reward`. With a list, every weight is 1.
+    step : str, optional
+        The column of steps, which groups never span. The default is `step` or `global_step`, if there is
+        one, and `""` means that the rows have no steps.
+    missing : {"zero", "group_mean", "skip"}
+        What a missing score means: it counts as 0, it counts as the grader's mean in the group, or its
+        response is left out.
+    tolerance : float
+        A group whose rewards span no more than this is flat.
+    normalize : {"sum", "each"}, optional
+        Whether to take the advantages of the graders' weighted sum, or of each grader before the sum. The
+        default is "sum", unless TRL's logged advantages show otherwise.
+    prompt : str, optional
+        The column of prompts, as text or chat messages. A usual name, such as `prompt` or `input`, is found.
+    response : str, optional
+        The column of responses. A usual name, such as `completion` or `output`, is found.
+    solved_by : str, optional
+        The column that says whether a response is right. The default is a grader with a name like `correct`
+        or `acc`, or else the reward.
+    solved_at : float, optional
+        The least value that is right. The default is 1, or the highest value if that is 2 or more.
+    progress : bool, optional
+        Whether to show a progress bar. By default there is one on a terminal or in a notebook.
 
-        Returns
-        -------
-        dict
-            The summary, as it is written to `json`: `format`, `rows`, `groups`, `flat_groups`, `steps`,
-            `findings` and more. The manual's page on rollout files lists every key.
+    Returns
+    -------
+    dict
+        The summary, as it is written to `json`: `format`, `rows`, `groups`, `flat_groups`, `steps`,
+        `findings` and more. The manual's page on rollout files lists every key.
 
-        Examples
-        --------
-        >>> from json import JSONEncoder
-    from pathlib import Path
-        >>> _ = Path("run.csv").write_text("task,reward\\na,1\\na,0\\nb,1\\nb,1\\n")
-        >>> summary = report("run.csv", "report.html", group="task", reward="reward")
-        >>> summary["groups"], summary["flat_groups"], summary["pass_at_k"]
-        (2, 1, {'1': 0.75, '2': 1.0})
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("run.csv").write_text("task,reward\\na,1\\na,0\\nb,1\\nb,1\\n")
+    >>> summary = report("run.csv", "report.html", group="task", reward="reward")
+    >>> summary["groups"], summary["flat_groups"], summary["pass_at_k"]
+    (2, 1, {'1': 0.75, '2': 1.0})
     """
     names = {"reward": reward, "step": step, "prompt": prompt, "response": response, "solved_by": solved_by}
     asked = Columns.checked(group, group_size, graders, **names)
@@ -115,13 +113,13 @@ def report(
     files = find_files(given, notes)
     targets = _targets({"out": out, "json": json}, files)
 
-    with open_database(progress) as database, ThreadPoolExecutor(1) as pool:
+    with open_database(progress) as database:
         sources, layout = open_run(files, asked, database, notes)
         if out is not None:
             database.meanwhile(template)
         kept = texts_to_keep(sources, asked.group_size)
         run = read_run(sources, layout, asked, missing, normalize, database, notes, kept)
-        pool.submit(database.close)  # It takes a while to give back its memory.
+        database.close()
         note_oddities(run, notes)
         measures = measure(run, missing, tolerance, solved_at, notes)
     samples = Samples(run, measures, kept)

@@ -55,7 +55,7 @@ class Samples:
         self._text_rows, self._prompt_rows = kept.rows()
         known = self._text_rows if responses.of_row is None else np.unique(responses.of_row[self._text_rows])
         counts = np.bincount(responses.groups_of(known[known >= 0]), minlength=len(first))
-        self._has_text = counts == responses.sizes
+        self._with_text = np.flatnonzero(counts == responses.sizes)
 
     def _texts(self, row: int) -> Texts:
         found = {}
@@ -67,11 +67,13 @@ class Samples:
 
     def prompts(self) -> dict[str, Any]:
         """A prompt is known across steps by its text, or else by its id."""
-        run, groups = self._run, self._measures.groups
+        run, measures = self._run, self._measures
         known_by = "prompt" if run.layout.prompt else "id" if run.layout.group else None
         first_rows = self._first_rows
         of_group, rows = self._numbered(known_by) if known_by else (np.arange(len(first_rows)), first_rows)
-        judged, right = (np.bincount(of_group, groups[name]).astype(np.int64) for name in ("judged", "right"))
+        judged, right = (
+            np.bincount(of_group, one).astype(np.int64) for one in (measures.judged, measures.right)
+        )
         draws = np.bincount(of_group)
         found: dict[str, Any] = {"count": len(judged), "judged": int((judged > 0).sum())}
         for name, chosen in {"never_solved": right == 0, "always_solved": right == judged}.items():
@@ -107,7 +109,7 @@ class Samples:
 
     def groups(self) -> dict[str, list[dict[str, Any]]]:
         """A few of each kind, spread over the steps."""
-        marks = self._measures.groups
+        marks = self._measures.marks_of(self._with_text)
         kinds = {
             "A missing score is the only signal": marks["only_missing"],
             "The graders disagree": marks["disagreed"],
@@ -117,14 +119,13 @@ class Samples:
             "Flat: otherwise tied": marks["flat"] & ~marks["all_right"] & ~marks["all_wrong"],
             "A response is repeated": marks["has_repeat"],
         }
-        left, found = self._has_text.copy(), {}
+        steps = self._run.responses.steps[self._with_text]
+        left, found = np.ones(len(steps), bool), {}
         for kind, is_kind in kinds.items():
-            if len(groups := np.flatnonzero(is_kind & left)):
-                groups = _spread(
-                    groups[np.argsort(self._run.responses.steps[groups], kind="stable")], GROUPS_OF_A_KIND
-                )
-                left[groups] = False
-                found[kind] = [self._group(int(group)) for group in groups]
+            if len(chosen := np.flatnonzero(is_kind & left)):
+                chosen = _spread(chosen[np.argsort(steps[chosen], kind="stable")], GROUPS_OF_A_KIND)
+                left[chosen] = False
+                found[kind] = [self._group(group) for group in self._with_text[chosen].tolist()]
         return found
 
     def _group(self, group: int) -> dict[str, Any]:

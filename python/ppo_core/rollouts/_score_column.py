@@ -1,4 +1,4 @@
-"""A column of scores. Most graders give few distinct scores, and then a byte for each row says which it has."""
+"""A column of scores. Most graders give few distinct ones, and then a byte for each row says which it has."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Scores(NamedTuple):
         return self.values[rows if self.codes is None else self.codes[rows]]
 
     def of_row(self, row: int) -> float:
-        return float(self.at(slice(row, row + 1))[0])
+        return float(self.values[row if self.codes is None else self.codes[row]])
 
     def only(self, rows: Indices | slice) -> "Scores":
         """If it has codes, its values may include those of other rows."""
