@@ -20,7 +20,7 @@ def random_groups():
         failing, chance = rng.choice([0, 0, 0.2, 0.7]), rng.choice([0, 0.5, 1])
         scores = {
             "correct": lambda: float(rng.random() < chance),
-            "style": rng.choice([lambda: 1.0, lambda: rng.randrange(64) / 64]),
+            "style": rng.choice([lambda: 1.0, lambda: rng.randrange(4096) / 4096]),  # too many for a byte
             "judge": rng.choice([lambda: 0.5, lambda: rng.randrange(4) / 4]),
         }
         return [
@@ -158,6 +158,33 @@ def test_the_figures(tmp_path, monkeypatch, level, shuffled, missing, normalize)
             assert found[key] == approx(value, abs=1e-9), key
         for name, wanted in graders.items():
             assert {key: found["graders"][name][key] for key in wanted} == approx(wanted, abs=1e-9), name
+
+
+@pytest.mark.parametrize("batch_rows", [64, 100, 2048])
+@pytest.mark.parametrize("distinct", [2, 256, 257, 600])
+def test_scores_are_exact_with_or_without_a_byte_for_each(tmp_path, monkeypatch, distinct, batch_rows):
+    rng = random.Random(distinct)
+    values = [NAN, 0.0, -0.0, 0.1, math.nextafter(0.1, 1), *(rng.gauss(0, 1) for _ in range(600))][:distinct]
+    rewards = values + rng.choices(values, k=1000 - distinct)
+    groups = [rewards[start : start + 5] for start in range(0, 1000, 5)]
+    rows = [{"id": i // 5, "step": i // 5, "reward": reward} for i, reward in enumerate(rewards)]
+    path = write_jsonl(tmp_path / "a.jsonl", rows)
+    monkeypatch.setattr(_database, "_BATCH_ROWS", batch_rows)
+    monkeypatch.setattr(_reduce, "_MOST_EXPECTED_ROWS", 10)
+    steps = report(path, **FLAGS)["steps"]
+    assert column(steps, "unscored_responses") == [5 - len(known(some)) for some in groups]
+    assert [step["best_at_k"]["5"] for step in steps] == [
+        max(some) if len(known(some)) == 5 else None for some in groups
+    ]
+    assert column(steps, "mean_reward") == approx(
+        [fmean(known(some)) if known(some) else None for some in groups], abs=1e-14
+    )
+
+
+def test_a_score_that_does_not_count_does_not_say_what_is_right(tmp_path):
+    scores = {"u_0_0": 9, "u_0_1": 1, "u_1_0": 0}
+    rows = [{"input": "p", "output": "x", "score": x, "step": 1, "uid": uid} for uid, x in scores.items()]
+    assert report(write_jsonl(tmp_path / "1.jsonl", rows))["pass_at_k"] == {"1": 0.5, "2": 1.0}
 
 
 def test_large_groups_give_the_same_figures_on_any_number_of_threads(tmp_path, set_num_threads):

@@ -63,8 +63,9 @@ class Database:
         self.version = int(self._duckdb.__version__.partition(".")[0])
         config = {
             "threads": threads,
-            # Ours is not one of them. While it read rows it could take none, and the others would wait.
-            "external_threads": int(threads == 1),
+            # The others have to wait while the thread that takes the rows is reading some, so it only takes
+            # them. Before version 2, such a thread would spin.
+            "external_threads": int(threads == 1 or self.version < 2),
             "temp_directory": str(scratch / "spill"),
             "enable_external_file_cache": False,
             "autoinstall_known_extensions": False,
