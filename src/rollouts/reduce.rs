@@ -222,12 +222,12 @@ impl Reducer {
         let label = |wanted| self.labels.iter().position(|(name, _)| name == wanted).map(|i| &labels[i]);
         let (first, len) = (self.first_row + self.rows, batch.0.num_rows());
         let [of_groups, of_prompts] = &self.shown;
+        let rows = |run: usize| starts[run]..starts.get(run + 1).map_or(len, |&end| end);
         if let Some(size) = kept.group_size {
-            let rows = (0..len).map(|row| (row..row + 1, hash(0, (first + row) / size)));
-            of_groups.offer(batch, first, rows, &mut kept.groups)?;
+            let each = (0..len).map(|row| (row..row + 1, hash(0, (first + row) / size)));
+            of_groups.offer(batch, first, each, &mut kept.groups)?;
         } else if let Some(ids) = label("id").or(label("prompt")) {
             // Without ids or a size, TRL's groups are runs of one prompt.
-            let rows = |run: usize| starts[run]..starts.get(run + 1).map_or(len, |&end| end);
             let runs = (0..starts.len()).map(|run| (rows(run), hash(labels[0][run], ids[run])));
             of_groups.offer(batch, first, runs, &mut kept.groups)?;
         }
@@ -240,8 +240,10 @@ impl Reducer {
                     && pair[1].prompt == pair[0].prompt
             })
         };
-        let prompts = starts.iter().zip(label("prompt").or(label("id")).into_iter().flatten());
-        let prompts = prompts.filter(|&(&row, _)| !continues(row)).map(|(&row, &key)| (row..row + 1, key));
+        let keys = label("prompt").or(label("id")).into_iter().flatten();
+        let prompts = keys
+            .enumerate()
+            .filter_map(|(run, &key)| rows(run).find(|&row| !continues(row)).map(|row| (row..row + 1, key)));
         of_prompts.offer(batch, first, prompts, &mut kept.prompts)
     }
 

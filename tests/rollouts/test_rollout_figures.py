@@ -238,6 +238,13 @@ def test_every_prompt_is_listed_where_rollouts_are_split(tmp_path, monkeypatch, 
     assert column(listed, "prompt") == [f"p{i}" for i in range(100)]
 
 
+def test_a_prompt_is_listed_though_another_rollout_had_it_as_a_later_turn(tmp_path):
+    inputs = {"u_0_0": "a", "u_0_1": "b", "u_1_0": "b", "u_0_2": "c"}
+    rows = [{"input": text, "output": "x", "score": 0, "step": 1, "uid": uid} for uid, text in inputs.items()]
+    (listed,) = report(write_jsonl(tmp_path / "1.jsonl", rows))["prompts"]["never_solved_list"]
+    assert (listed["prompt"], listed["row"]) == ("b", 3)
+
+
 @pytest.mark.parametrize("has_prompts", [False, True])
 @pytest.mark.parametrize("kept_bytes", [10_000, 1])
 def test_groups_without_ids_are_sampled_whole(tmp_path, monkeypatch, has_prompts, kept_bytes):

@@ -4,7 +4,7 @@ import glob
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -79,6 +79,7 @@ class Database:
         self._connection = connecting.result()
         self._progress, self._bytes = progress, 0
         self._bar: Any = None
+        self._closing: Future[None] | None = None
         self._waiting_tasks: list[Callable[[], object]] = []
         self._connection.execute(f"SET streaming_buffer_size = '{_BUFFERED_BYTES}B'")
         self._connection.execute(
@@ -160,9 +161,10 @@ class Database:
         if self._bar is not None and self._bytes and percent >= 0:
             self._bar.update(start + int(self._bytes * percent / 100) - self._bar.n)
 
-    def close(self) -> None:
-        """It returns at once. Giving back the memory takes a while, and `open_database` waits for that."""
-        self._pool.submit(self._connection.close)
+    def start_closing(self) -> Future[None]:
+        """Giving back the memory takes a while, so the spare thread does it."""
+        self._closing = self._closing or self._pool.submit(self._connection.close)
+        return self._closing
 
 
 @contextmanager
@@ -175,4 +177,4 @@ def open_database(progress: bool | None = False, threads: int | None = None) -> 
         try:
             yield database
         finally:
-            database.close()
+            database.start_closing().result()

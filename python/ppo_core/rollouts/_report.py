@@ -119,13 +119,14 @@ def report(
             database.meanwhile(template)
         kept = texts_to_keep(sources, asked.group_size)
         run = read_run(sources, layout, asked, missing, normalize, database, notes, kept)
-        database.close()
+        database.start_closing()
         note_oddities(run, notes)
         measures = measure(run, missing, tolerance, solved_at, notes)
     samples = Samples(run, measures, kept)
     summary = summarize(run, measures)
     summary |= {"prompts": samples.prompts(), "choices": notes.choices, "warnings": notes.warnings}
     summary["findings"] = findings(summary, measures)
+    summary["steps"] = summary.pop("steps")  # The longest part comes last.
 
     contents = {}
     if "json" in targets:
