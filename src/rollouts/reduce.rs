@@ -284,6 +284,9 @@ impl Shown {
     ) -> Result<()> {
         let columns: Vec<_> =
             self.columns.iter().map(|&column| batch.texts(column)).collect::<Result<_>>()?;
+        // In a loop of their own, the lookups wait for memory together. Few keys pass, and those may repeat.
+        let mut offered: Vec<_> = offered.collect();
+        offered.retain(|&(_, key)| sample.wants(key));
         for (rows, key) in offered {
             if sample.wants(key) {
                 for row in rows {

@@ -3,8 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +28,7 @@ _LISTED_CHARACTERS = 500
 _ID_CHARACTERS = 300
 
 
-@dataclass(frozen=True)
-class Texts:
+class Texts(NamedTuple):
     """Those of one row."""
 
     id: str | None
