@@ -62,10 +62,9 @@ def measure(run: Run, missing: Missing, tolerance: float, solved_at: float | Non
     names = {*scoring.terms, *scoring.graders, *filter(None, [solved.column])}
     columns = {name: rows.numbers[name].only(responses.last_rows).only(responses.members) for name in names}
     texts = [responses.summed(rows.columns[name]) for name in ("length", "response") if name in rows.columns]
-    sizes = responses.sizes
-    kinds = step_of_group * (sizes.max() + 1) + sizes if np.ptp(sizes) else step_of_group
+    kinds = step_of_group * (responses.sizes.max() + 1) + responses.sizes
     order = slice(None) if (kinds[1:] >= kinds[:-1]).all() else np.argsort(kinds, kind="stable")
-    table = np.column_stack([responses.starts, sizes, step_of_group])[order]
+    table = np.column_stack([responses.starts, responses.sizes, step_of_group])[order]
     given = {
         "groups": table.view(np.uint64),
         "steps": len(steps),
